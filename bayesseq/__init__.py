@@ -1,0 +1,30 @@
+"""Posterior distributions over sequential testing protocols and treatment rules."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that applying a saved protocol never imports PyMC.
+_HOMES = {
+    "InputError": "errors",
+    "ConvergenceWarning": "errors",
+    "Step": "cohort",
+    "Study": "cohort",
+    "Trial": "cohort",
+}
+_MODULES = {"baselines": "baselines", "synthetic": "cohort.synthetic"}
+
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""Speed benchmarks and simulation studies; run one with ``python -m benchmarks.NAME``."""

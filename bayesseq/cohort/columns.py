@@ -1,0 +1,161 @@
+"""The type of each modelled column, and its values as numbers."""
+
+import re
+import warnings
+from collections.abc import Collection, Sequence
+from typing import Literal, NoReturn, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import model_validator
+
+from bayesseq.arrays import Bools, Floats
+from bayesseq.cohort import limits
+from bayesseq.cohort.labels import display, is_number, name_key, sides
+from bayesseq.cohort.levels import Levels, read_known_levels, read_levels
+from bayesseq.cohort.messages import name_cells, nearest, quoted
+from bayesseq.cohort.numbers import parse_numbers
+from bayesseq.cohort.records import Record
+from bayesseq.cohort.tables import column_if_present, find_column
+from bayesseq.errors import InputError
+
+# Two numbers such as these are codes; any other two are measurements that happen to repeat.
+_CODE_PAIRS = ([0, 1], [1, 2], [-1, 1])
+# Words that start with a number are bands, such as "50-59", only while there are few of them.
+_MOST_BANDS = 12
+_STARTS_WITH_NUMBER = re.compile(r"[<>≤≥=~$€£(+\- ]*[.,]?\d")
+
+
+class Column(Record):
+    """How one column was read in training, and so how it is read ever after.
+
+    Attributes
+    ----------
+    name : str
+    kind : {"numeric", "binary", "categorical"}
+    levels : tuple of str
+        The labels of codes 0, 1, ...; empty for a numeric column.
+    missing_codes : tuple of str
+        Values that mean "missing" in this column, beside the usual spellings.
+    """
+
+    name: str
+    kind: Literal["numeric", "binary", "categorical"]
+    levels: tuple[str, ...] = ()
+    missing_codes: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        count = len(self.levels)
+        if not {"numeric": count == 0, "binary": count == 2, "categorical": count > 0}[self.kind]:
+            raise InputError(f"A {self.kind} column cannot have {count} levels.")
+        return self
+
+
+def read_numbers(cells: pd.Series, missing_codes: Collection[str] = ()) -> Floats:
+    """Read a column that must hold numbers; NaN where it is missing."""
+    values, words = parse_numbers(cells, missing_codes)
+    if words.any():
+        _refuse_words(cells, words)
+    return values
+
+
+def _refuse_words(cells: pd.Series, words: Bools, alternative: str = "") -> NoReturn:
+    raise InputError(
+        f"Column {quoted(cells.name)} has values that are not plain numbers: "
+        f"{name_cells(cells, words)}. Replace them with numbers, or list them under "
+        f'`missing_codes` if they mean "missing".{alternative}'
+    )
+
+
+def infer_column(
+    cells: pd.Series, name: str, declared: str | None, missing_codes: tuple[str, ...]
+) -> tuple[Column, Floats]:
+    """Work out a training column's type, unless it is `declared`, and encode it."""
+    numeric = Column(name=name, kind="numeric", missing_codes=missing_codes)
+    if declared == "numeric":
+        return numeric, read_numbers(cells, missing_codes)
+    if declared == "categorical":
+        return _with_levels(numeric, read_levels(cells, missing_codes))
+    if cells.dtype.kind in "mM":
+        raise InputError(
+            f"Column {quoted(name)} holds dates or times. Turn them into numbers, such as an age."
+        )
+    values, words = parse_numbers(cells, missing_codes)
+    if not words.any():
+        distinct = np.unique(values[~np.isnan(values)])
+        if len(distinct) != 2 or distinct.tolist() not in _CODE_PAIRS:
+            return numeric, values
+        levels = tuple(map(display, distinct))
+        column = Column(name=name, kind="binary", levels=levels, missing_codes=missing_codes)
+        return column, np.where(np.isnan(values), np.nan, values == distinct[1])
+    found = read_levels(cells, missing_codes)
+    if sides(found.keys) is None and _are_measurements(found.keys):
+        _refuse_words(cells, words, " If the column holds categories, list it under `categorical`.")
+    return _with_levels(numeric, found)
+
+
+def _are_measurements(keys: Sequence[str]) -> bool:
+    with_number = sum(_STARTS_WITH_NUMBER.match(key) is not None for key in keys)
+    return with_number > _MOST_BANDS or any(map(is_number, keys))
+
+
+def _with_levels(column: Column, found: Levels) -> tuple[Column, Floats]:
+    if not found.keys:
+        return column, found.recode([])
+    limits.check_limit(
+        len(found.keys),
+        limits.MAX_LEVELS,
+        f"levels in column {quoted(column.name)}",
+        "Group the rare ones, or leave out the column if it is free text or an identifier.",
+    )
+    codes = sides(found.keys) or list(range(len(found.keys)))
+    spelling = dict(zip(codes, found.spellings, strict=True))
+    levels = tuple(spelling[code] for code in sorted(spelling))
+    kind = "binary" if len(levels) == 2 else "categorical"
+    return column.model_copy(update={"kind": kind, "levels": levels}), found.recode(codes)
+
+
+def encode(
+    table: pd.DataFrame, columns: Sequence[Column], required: Collection[str] = ()
+) -> Floats:
+    """Read new patients' columns as training did.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From `read_table`.
+    columns : sequence of Column
+    required : collection of str
+        Names of the columns that the table must have. Their cells may still be blank.
+
+    Returns
+    -------
+    ndarray of shape (rows, columns)
+        Numbers as they are, levels as codes, and NaN for blank cells and absent columns.
+    """
+    values = np.full((len(table), len(columns)), np.nan)
+    for j, column in enumerate(columns):
+        find = find_column if column.name in required else column_if_present
+        cells = find(table, column.name)
+        if cells is None:
+            _warn_if_misspelt(table, column.name, columns)
+        elif column.kind == "numeric":
+            values[:, j] = read_numbers(cells, column.missing_codes)
+        else:
+            remedy = "Correct them, or leave them blank: training had no such patient."
+            if column.kind == "binary" and all(map(is_number, column.levels)):
+                remedy += " If the column is a count, list it under `numeric` and fit again."
+            values[:, j] = read_known_levels(cells, column.levels, column.missing_codes, remedy)
+    return values
+
+
+def _warn_if_misspelt(table: pd.DataFrame, name: str, columns: Sequence[Column]) -> None:
+    modelled = {name_key(column.name) for column in columns}
+    spare = [header for header in table.columns if name_key(header) not in modelled]
+    if (near := nearest(name, spare, cutoff=0.75)) is not None:
+        warnings.warn(
+            f"The table has no column {quoted(name)}, so that test counts as not yet done. "
+            f"If {quoted(near)} holds its results, rename it.",
+            stacklevel=3,
+        )

@@ -1,0 +1,348 @@
+"""What a diagnostic study or a trial consists of."""
+
+import math
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
+from numbers import Real
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from bayesseq.arrays import Floats
+from bayesseq.cohort import limits
+from bayesseq.cohort.labels import Label, label_key, name_key
+from bayesseq.cohort.messages import quoted, suggest
+from bayesseq.cohort.records import Record
+from bayesseq.errors import InputError
+from bayesseq.files import PathLike
+
+DEFAULT_MIN_TPR = 0.9
+
+
+def _several(value: Any) -> Any:
+    """Let one value stand for a list of one."""
+    many = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    return tuple(value) if many else (value,)
+
+
+def _label(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, int | float | str) or value != value:
+        raise InputError(f"A label is a word, a number, true or false, not {quoted(value)}.")
+    return value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool | np.bool_):
+        raise InputError(f"It must be a number, not {value}.")
+    return value
+
+
+def _not_negative(value: float) -> float:
+    if value < 0:
+        raise InputError(f"It must be zero or more, not {value:g}.")
+    return value
+
+
+def _proportion(value: float) -> float:
+    if not 0 < value < 1:
+        hint = f" For {value:g}%, write {value / 100:g}." if 1 < value < 100 else ""
+        raise InputError(f"It must be above 0 and below 1, not {value:g}.{hint}")
+    return value
+
+
+def _not_empty(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not values:
+        raise InputError("The list is empty; give at least one entry.")
+    return values
+
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_several)]
+OneLabel = Annotated[Label, BeforeValidator(_label)]
+Labels = Annotated[tuple[OneLabel, ...], BeforeValidator(_several), AfterValidator(_not_empty)]
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+Amount = Annotated[Number, AfterValidator(_not_negative)]
+Proportion = Annotated[Number, AfterValidator(_proportion)]
+
+
+def _refuse_repeats(names: Iterable[str], what: str, remedy: str) -> None:
+    seen = set()
+    for name in names:
+        if name_key(name) in seen:
+            raise InputError(f"The {what} {quoted(name)} is named twice. {remedy}")
+        seen.add(name_key(name))
+
+
+class Step(Record):
+    """One test, or several that are ordered together.
+
+    Parameters
+    ----------
+    name : str
+        What the protocol calls this step.
+    columns : list of str
+        The results that become known at this step.
+    cost : float
+        The cost per patient of this step alone.
+    """
+
+    name: Name
+    columns: Annotated[Names, AfterValidator(_not_empty)]
+    cost: Amount
+
+    def __init__(self, name: Any = None, columns: Any = None, cost: Any = None, **keys: Any):
+        given = {"name": name, "columns": columns, "cost": cost}
+        super().__init__(**{k: v for k, v in given.items() if v is not None}, **keys)
+
+
+class Design(Record):
+    """The keys that studies and trials share: how to read the table."""
+
+    outcome: Name
+    title: str | None = None
+    positive: Labels | None = None
+    negative: Labels | None = None
+    categorical: Names = ()
+    numeric: Names = ()
+    id: Name | None = None
+    missing: Literal["error", "drop", "impute"] = "error"
+    missing_codes: dict[Name, Labels] = {}
+    where: dict[Name, Labels] = {}
+
+    @classmethod
+    def from_toml(cls, path: PathLike) -> Self:
+        """Read the definition in a study file; `read_study_file` also gives its run settings."""
+        from bayesseq.cohort.study_file import read_study_file
+
+        spec = read_study_file(path).spec
+        if not isinstance(spec, cls):
+            kind = type(spec).__name__
+            raise InputError(f"{path} defines a {kind.lower()}; read it with {kind}.from_toml.")
+        return spec
+
+    def codes_for(self, column: str) -> tuple[str, ...]:
+        """Return the values that mean "missing" in one column."""
+        key = name_key(column)
+        lists = (codes for name, codes in self.missing_codes.items() if name_key(name) == key)
+        return tuple(label_key(code) for codes in lists for code in codes)
+
+    def declared_kind(self, column: str) -> Literal["categorical", "numeric"] | None:
+        """Return the type that the definition gives a column, if it gives one."""
+        if name_key(column) in map(name_key, self.categorical):
+            return "categorical"
+        return "numeric" if name_key(column) in map(name_key, self.numeric) else None
+
+    def _check_columns(self, modelled: tuple[str, ...], others: tuple[str, ...]) -> None:
+        """Check the shared keys against the modelled columns and the `others` that are read."""
+        limits.check_limit(
+            len(modelled), limits.MAX_COLUMNS, "modelled columns", "Combine some into a score."
+        )
+        roles = (*modelled, *others, *([self.id] if self.id else []))
+        _refuse_repeats(roles, "column", "Each column has one role; remove one mention.")
+        _refuse_repeats(
+            (*self.categorical, *self.numeric), "column", "Make it categorical or numeric, once."
+        )
+        choices = (*modelled, *others)
+        known = set(map(name_key, choices))
+        for key in ("categorical", "numeric", "missing_codes"):
+            for name in getattr(self, key):
+                if name_key(name) not in known:
+                    raise InputError(
+                        f"{key}: {quoted(name)} is not a column of this "
+                        f"{type(self).__name__.lower()}. {suggest(name, choices)}"
+                    )
+        if self.negative and not self.positive:
+            raise InputError("negative: give `positive` as well.")
+        stated = [*map(label_key, self.positive or ()), *map(label_key, self.negative or ())]
+        stated += self.codes_for(self.outcome)
+        if twice := [key for key in stated if stated.count(key) > 1]:
+            raise InputError(
+                f"The outcome {quoted(twice[0])} is listed twice among `positive`, `negative` "
+                "and `missing_codes`. Keep one."
+            )
+
+
+class Study(Design):
+    """A binary outcome and the tests that can be ordered for it, in order.
+
+    Parameters
+    ----------
+    outcome : str
+        The column that says who has the disease.
+    steps : list of Step
+        The tests, in the order in which they would be given.
+    min_tpr, max_fpr : float, optional
+        The floor on sensitivity of a rule-out study (0.9 by default), or the ceiling on the
+        false-positive rate of a rule-in study.
+    prevalence : float, optional
+        The population's prevalence, for a case-control sample.
+    referral_cost : float
+        The cost of one referral, counted in the budget.
+    positive, negative : label or list of labels, optional
+        The outcomes that are the disease, and those that are not (by default, the rest).
+    categorical, numeric : list of str
+        Columns whose numbers are codes; columns that are counts though they hold two values.
+    id : str, optional
+        The column that identifies patients, who must not repeat.
+    missing : {"error", "drop", "impute"}
+        What to do about missing values in training.
+    missing_codes : dict
+        For each column, further values that mean "missing", such as ``{"chol": [0]}``.
+    where : dict
+        Train only on rows with these values, such as ``{"site": "cleveland"}``.
+    title : str, optional
+        The heading of summaries and reports.
+    """
+
+    steps: Annotated[tuple[Step, ...], AfterValidator(_not_empty)]
+    min_tpr: Proportion | None = None
+    max_fpr: Proportion | None = None
+    prevalence: Proportion | None = None
+    referral_cost: Amount = 0.0
+
+    def __init__(self, outcome: Any = None, steps: Any = None, **keys: Any) -> None:
+        given = {"outcome": outcome, "steps": steps}
+        if keys.get("min_tpr") is None and keys.get("max_fpr") is None:
+            keys["min_tpr"] = DEFAULT_MIN_TPR
+        super().__init__(**{k: v for k, v in given.items() if v is not None}, **keys)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min_tpr is not None and self.max_fpr is not None:
+            raise InputError("Give min_tpr (to rule out) or max_fpr (to rule in), not both.")
+        limits.check_limit(
+            len(self.steps), limits.MAX_STEPS, "steps", "Merge tests that are ordered together."
+        )
+        _refuse_repeats((step.name for step in self.steps), "step", "Give each its own name.")
+        self._check_columns(self.columns, (self.outcome,))
+        return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The modelled columns, in step order."""
+        return tuple(name for step in self.steps for name in step.columns)
+
+    @property
+    def costs(self) -> Floats:
+        """The cost of each step alone."""
+        return np.array([step.cost for step in self.steps])
+
+    @property
+    def step_columns(self) -> tuple[tuple[int, ...], ...]:
+        """For each step, the positions of its own columns in `columns`."""
+        sizes = [len(step.columns) for step in self.steps]
+        ends = zip(sizes, accumulate(sizes), strict=True)
+        return tuple(tuple(range(end - size, end)) for size, end in ends)
+
+    def check_budget(self, budget: float) -> float:
+        """Return a budget per patient as a float, if it pays for the first step."""
+        if not _is_number(budget):
+            raise InputError(f"budget must be a finite number, not {quoted(budget)}.")
+        first = self.steps[0]
+        if budget < first.cost:
+            raise InputError(
+                f"A budget of {float(budget):g} is below the cost of {quoted(first.name)} "
+                f"({first.cost:g}), which every patient has. The budget is per patient and "
+                f"includes that step: give at least {first.cost:g}."
+            )
+        return float(budget)
+
+    def reach_limits(self, max_reach: Mapping[str, float]) -> Floats:
+        """Return the largest share of patients allowed at steps 2 to T; 1 where none is named."""
+        names = [step.name for step in self.steps[1:]]
+        if not isinstance(max_reach, Mapping):
+            raise InputError(
+                "max_reach maps the name of a later step to the largest share of patients who "
+                f"may have it; got {quoted(max_reach)}."
+            )
+        _refuse_repeats(max_reach, "step", "Give it one limit in max_reach.")
+        position = {name_key(name): place for place, name in enumerate(names)}
+        shares = np.ones(len(names))
+        for name, share in max_reach.items():
+            if name_key(name) == name_key(self.steps[0].name):
+                raise InputError(f"max_reach: every patient has {quoted(name)}; limit later steps.")
+            if name_key(name) not in position:
+                raise InputError(
+                    f"max_reach: no step is named {quoted(name)}. {suggest(str(name), names)}"
+                )
+            if not _is_number(share) or not 0 <= share <= 1:
+                raise InputError(
+                    f"max_reach of {quoted(name)} must be a share from 0 to 1, not {quoted(share)}."
+                )
+            shares[position[name_key(name)]] = share
+        return shares
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+class Trial(Design):
+    """Two arms to choose between, and the covariates on which the choice may rest.
+
+    Parameters
+    ----------
+    outcome, arm : str
+        The columns of the outcome, continuous or binary, and of the arm given.
+    treatment, control : label, optional
+        The two arms to compare. Needed unless the arms are 0/1, booleans or familiar words.
+    covariates : list of str
+        Baseline columns that the rule may use.
+    adjust : list of str
+        Baseline columns that inform the model but never the rule.
+    larger_is_better : bool
+        False for an outcome that is harmful.
+    propensity : float, str or None
+        The probability of treatment: None for the observed allocation of a randomised trial,
+        a number, the name of a column, or "estimate".
+    min_benefit : float
+        The smallest effect, in the outcome's units, that makes treatment worth giving.
+    positive, negative, categorical, numeric, id, missing, missing_codes, where, title
+        As in `Study`.
+    """
+
+    arm: Name
+    treatment: OneLabel | None = None
+    control: OneLabel | None = None
+    covariates: Annotated[Names, AfterValidator(_not_empty)]
+    adjust: Names = ()
+    larger_is_better: bool = True
+    propensity: float | str | None = None
+    min_benefit: Number = 0.0
+
+    @field_validator("propensity", mode="before")
+    @classmethod
+    def _check_propensity(cls, value: Any) -> Any:
+        if _is_number(value):
+            return _proportion(float(value))
+        if value is None or (isinstance(value, str) and value.strip()):
+            return value
+        raise InputError(f'Give a probability, a column or "estimate", not {quoted(value)}.')
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        arms = [label_key(arm) for arm in (self.treatment, self.control) if arm is not None]
+        if len(set(arms)) < len(arms):
+            raise InputError(f"treatment and control are both {quoted(self.control)}.")
+        given = [self.propensity_column] if self.propensity_column else []
+        self._check_columns(self.columns, (self.outcome, self.arm, *given))
+        return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The modelled columns: the covariates, then those to adjust for."""
+        return (*self.covariates, *self.adjust)
+
+    @property
+    def propensity_column(self) -> str | None:
+        """The column of known propensities, if `propensity` names one."""
+        named = isinstance(self.propensity, str) and self.propensity != "estimate"
+        return str(self.propensity) if named else None

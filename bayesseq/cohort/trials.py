@@ -1,0 +1,162 @@
+"""A trial's patients, checked and encoded."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesseq.arrays import Bools, Floats
+from bayesseq.cohort.columns import read_numbers
+from bayesseq.cohort.labels import display, label_key, match_labels, sides
+from bayesseq.cohort.levels import Levels, read_levels
+from bayesseq.cohort.messages import listing, name_cells, nearest, quoted, suggest
+from bayesseq.cohort.sample import Sample, Selection, build_sample, select_rows
+from bayesseq.cohort.study import Trial
+from bayesseq.cohort.tables import TableSource, find_column
+from bayesseq.errors import InputError
+
+OTHER_ARM = -1.0
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TrialData(Sample):
+    """The patients in the two arms of a `trial`.
+
+    Attributes
+    ----------
+    treated : ndarray of bool
+    arm_labels : tuple of str
+        The control's label, then the treatment's.
+    propensity : ndarray or None
+        Each patient's probability of treatment, where a number or a column gave it.
+    """
+
+    trial: Trial
+    treated: Bools
+    arm_labels: tuple[str, str]
+    propensity: Floats | None
+
+    @property
+    def binary(self) -> bool:
+        """Whether the outcome is 0 or 1, and not a measurement."""
+        return self.coding.binary
+
+
+def load_trial(trial: Trial, data: TableSource | TrialData) -> TrialData:
+    """Read, check and encode two arms of a trial; a `TrialData` is returned as it is."""
+    if isinstance(data, TrialData):
+        return data
+    selection = _select(trial, data)
+    arm_labels = _choose_arms(trial, _arms(trial, selection.table))
+    arm = _arm_codes(selection.table, trial.arm, arm_labels, trial.codes_for(trial.arm))
+    compared = arm != OTHER_ARM
+    selection = selection.keep(compared, f"{trial.arm} is not {' or '.join(arm_labels)}")
+    arm = arm[compared]
+    essential = {trial.arm: arm}
+    propensity = _propensity(trial, selection.table)
+    if trial.propensity_column and propensity is not None:
+        essential[trial.propensity_column] = propensity
+    parts, kept = build_sample(trial, selection, essential)
+    treated = arm[kept] == 1
+    if treated.all() or not treated.any():
+        raise InputError(
+            f"Every patient in arm {quoted(arm_labels[int(not treated.any())])} has a missing "
+            'value. Leave out the columns that this arm lacks, or set missing="impute".'
+        )
+    return TrialData(
+        trial=trial,
+        treated=treated,
+        arm_labels=arm_labels,
+        propensity=None if propensity is None else propensity[kept],
+        **parts,
+    )
+
+
+def arm_levels(trial: Trial, data: TableSource) -> tuple[str, ...]:
+    """List every arm among the rows that `where` allows."""
+    return tuple(_arms(trial, _select(trial, data).table).spellings)
+
+
+def encode_arm(
+    table: pd.DataFrame,
+    name: str,
+    arm_labels: Sequence[object],
+    missing_codes: Collection[str] = (),
+) -> Floats:
+    """Read arms as training did: 0 for control, 1 for treatment, NaN for blank or other arms."""
+    arm = _arm_codes(table, name, arm_labels, missing_codes)
+    return np.where(arm == OTHER_ARM, np.nan, arm)
+
+
+def _select(trial: Trial, data: TableSource) -> Selection:
+    given = [trial.propensity_column] if trial.propensity_column else []
+    return select_rows(trial, data, [trial.arm, *given])
+
+
+def _arms(trial: Trial, table: pd.DataFrame) -> Levels:
+    named = [arm for arm in (trial.control, trial.treatment) if arm is not None]
+    return read_levels(find_column(table, trial.arm), trial.codes_for(trial.arm), named)
+
+
+def _arm_codes(
+    table: pd.DataFrame, name: str, arm_labels: Sequence[object], missing_codes: Collection[str]
+) -> Floats:
+    cells = find_column(table, name)
+    found = read_levels(cells, missing_codes, arm_labels)
+    matched = match_labels(found.keys, arm_labels)
+    # A rare label that nearly spells one of the two arms is a slip, not a third arm.
+    sizes = np.bincount(found.codes[found.codes >= 0], minlength=len(matched))
+    for place in np.flatnonzero((np.array(matched) < 0) & (sizes < 0.05 * sizes.max(initial=0))):
+        if near := nearest(found.keys[place], arm_labels, cutoff=0.8):
+            raise InputError(
+                f"Column {quoted(name)} has {name_cells(cells, found.codes == place)}, which looks "
+                f"like a slip for {quoted(near)}. Correct it, or pick the arms with `where`."
+            )
+    return found.recode(matched)
+
+
+def _choose_arms(trial: Trial, found: Levels) -> tuple[str, str]:
+    """Return the labels of control and treatment."""
+    arms = f"Column {quoted(trial.arm)} has the arms {listing(found.spellings) or 'of no patient'}"
+    if len(found.keys) < 2:
+        raise InputError(f"{arms}, and two are needed.")
+    control = _named_arm("control", trial.control, found)
+    treatment = _named_arm("treatment", trial.treatment, found)
+    if control is None and treatment is None and (side := sides(found.keys)):
+        control, treatment = side.index(0), side.index(1)
+    elif len(found.keys) == 2:
+        if control is None and treatment is not None:
+            control = 1 - treatment
+        if treatment is None and control is not None:
+            treatment = 1 - control
+    if control is None or treatment is None or control == treatment:
+        raise InputError(f"{arms}. Say which two to compare with `treatment` and `control`.")
+    return found.spellings[control], found.spellings[treatment]
+
+
+def _named_arm(key: str, label: object, found: Levels) -> int | None:
+    if label is None:
+        return None
+    (place,) = match_labels([label_key(label)], found.keys)
+    if place < 0:
+        raise InputError(
+            f"{key}: no patient is in arm {quoted(display(label))}. "
+            f"{suggest(display(label), found.spellings)}"
+        )
+    return place
+
+
+def _propensity(trial: Trial, table: pd.DataFrame) -> Floats | None:
+    if isinstance(trial.propensity, float):
+        return np.full(len(table), trial.propensity)
+    if (name := trial.propensity_column) is None:
+        return None
+    cells = find_column(table, name)
+    propensity = read_numbers(cells, trial.codes_for(name))
+    if (impossible := (propensity <= 0) | (propensity >= 1)).any():
+        raise InputError(
+            f"Column {quoted(name)} has {name_cells(cells, impossible)}. A propensity is the "
+            "probability of treatment, above 0 and below 1; leave out patients who had no choice."
+        )
+    return propensity

@@ -1,0 +1,87 @@
+"""The PyMC model of a patient's risk given every test."""
+
+from collections.abc import Hashable
+from functools import partial
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayesseq.arrays import Floats
+from bayesseq.links.design import Design
+from bayesseq.links.laplace import empirical_bayes
+from bayesseq.links.priors import Priors, add_prior, check_priors
+from bayesseq.links.whitening import whitened_normal, whitening_data
+
+__all__ = ["DEFAULT_PRIORS", "model_data", "model_key", "risk_model"]
+
+# A scale is the standard deviation of the log-odds that a part of the model explains; a
+# relevance multiplies one column's share of it.
+DEFAULT_PRIORS: Priors = {
+    "intercept": partial(pm.Normal, mu=0.0, sigma=2.5),
+    "linear_scale": partial(pm.HalfStudentT, nu=4, sigma=2.0),
+    "linear_relevance": partial(pm.LogNormal, mu=0.0, sigma=0.7),
+    "smooth_scale": partial(pm.Exponential, scale=0.5),
+    "smooth_relevance": partial(pm.LogNormal, mu=0.0, sigma=0.7),
+    "joint_scale": partial(pm.Exponential, scale=0.5),
+}
+
+
+def model_key(design: Design) -> Hashable:
+    """What models must share, their priors aside, to share a compilation."""
+    return "risk", tuple(block.kind for block in design.blocks), len(design.block)
+
+
+def model_data(design: Design, values: Floats, outcome: Floats) -> dict[str, Floats]:
+    """The values of the model's ``pm.Data`` for one complete table."""
+    features = design.matrix(values)
+    kinds = [block.kind for block in design.blocks]
+    amplitude = design.amplitude / np.sqrt([kinds.count(kind) for kind in design.kinds()])
+    approximation = empirical_bayes(
+        np.column_stack([features, np.ones(len(features))]),
+        outcome,
+        binary=True,
+        start_sd=np.append(amplitude * np.where(design.kinds() == "linear", 1.5, 0.5), 2.5),
+        block=np.append(design.block, -1),
+        group=np.unique(kinds, return_inverse=True)[1],
+    )
+    mean, covariance, prior_sd, _ = approximation
+    slopes = approximation._replace(
+        mean=mean[:-1], covariance=covariance[:-1, :-1], prior_sd=prior_sd[:-1]
+    )
+    return {
+        "features": features,
+        "observed": outcome.astype(np.int64),
+        "amplitude": amplitude,
+        "block": design.block.astype(np.int64),
+        **whitening_data("coefficient", slopes),
+    }
+
+
+def risk_model(design: Design, data: dict[str, Floats], priors: Priors | None = None) -> pm.Model:
+    """Build ``outcome ~ Bernoulli(sigmoid(intercept + features @ coefficient))``."""
+    priors = check_priors(priors, DEFAULT_PRIORS)
+    coords = {"patient": np.arange(len(data["observed"])), "feature": design.names()}
+    with pm.Model(coords=coords) as model:
+        features = pm.Data("features", data["features"], dims=("patient", "feature"))
+        observed = pm.Data("observed", data["observed"], dims="patient")
+        amplitude = pm.Data("amplitude", data["amplitude"], dims="feature")
+        block = pm.Data("block", data["block"], dims="feature")
+
+        scales = []
+        for kind in dict.fromkeys(block.kind for block in design.blocks):
+            scale = add_prior(priors, f"{kind}_scale")
+            if kind == "joint":
+                scales.append(scale[None])
+                continue
+            names = [design.basis.columns[b.column].name for b in design.blocks if b.kind == kind]
+            model.add_coord(f"{kind}_column", names)
+            scales.append(scale * add_prior(priors, f"{kind}_relevance", f"{kind}_column"))
+        spread = pt.concatenate(scales)[block] * amplitude
+
+        intercept = add_prior(priors, "intercept")
+        coefficient = whitened_normal("coefficient", spread, data, dims="feature")
+        log_odds = intercept + features @ coefficient
+        pm.Deterministic("risk", pm.math.sigmoid(log_odds), dims="patient")
+        pm.Bernoulli("outcome", logit_p=log_odds, observed=observed, dims="patient")
+    return model

@@ -1,0 +1,40 @@
+"""Named priors that a user can read and replace."""
+
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+import pymc as pm
+from pytensor.tensor import TensorVariable
+
+from bayesseq.errors import InputError
+
+__all__ = ["Priors", "add_prior", "check_priors", "describe_priors"]
+
+type Priors = Mapping[str, Callable[..., Any]]
+"""Variable names to functions that create them, called as ``prior(name, dims=dims)``."""
+
+
+def check_priors(priors: Priors | None, defaults: Priors) -> Priors:
+    """The defaults with the user's replacements."""
+    for name, prior in (priors or {}).items():
+        if name not in defaults:
+            near = get_close_matches(name, list(defaults), n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"It has: {', '.join(defaults)}."
+            raise InputError(f"The model has no prior named {name!r}. {hint}")
+        if not callable(prior) or isinstance(prior, TensorVariable):
+            raise InputError(
+                f"The prior for {name!r} must be a function that creates the variable, "
+                "such as functools.partial(pm.HalfNormal, sigma=0.5)."
+            )
+    return {**defaults, **(priors or {})}
+
+
+def add_prior(priors: Priors, name: str, dims: str | None = None) -> Any:
+    """Create the variable `name` in the current model."""
+    return priors[name](name, dims=dims)
+
+
+def describe_priors(model: pm.Model) -> str:
+    """The model's free variables and their priors, one to a line."""
+    return "\n".join(variable.str_repr(formatting="plain") for variable in model.free_RVs)

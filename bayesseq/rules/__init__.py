@@ -1,0 +1,1 @@
+"""Adopted protocols and rules: deciding, evaluating and saving, without PyMC."""

@@ -1,0 +1,50 @@
+"""Adopted rules as versioned JSON."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from bayesseq.errors import InputError
+from bayesseq.files import PathLike, replacing
+
+__all__ = ["FORMAT", "FORMAT_VERSION", "parse", "read_json", "write_json"]
+
+FORMAT = "bayesseq-rule"
+FORMAT_VERSION = 1
+
+
+def write_json(path: PathLike, kind: str, content: BaseModel) -> None:
+    """Save `content` under a header that gives the format's version and the `kind` of rule."""
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": kind}
+    document = {**header, "content": content.model_dump(mode="json")}
+    text = json.dumps(document, ensure_ascii=False, allow_nan=False)
+    with replacing(path) as scratch:
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
+def read_json(path: PathLike) -> tuple[str, dict[str, Any]]:
+    """The kind and content of a file that `write_json` saved."""
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a saved protocol or rule: {error}") from error
+    match document:
+        case {"format": "bayesseq-rule", "format_version": int(number)} if number > FORMAT_VERSION:
+            raise InputError(f"{path} was saved by a newer bayesseq; upgrade to open it.")
+        case {"format": "bayesseq-rule", "kind": str(kind), "content": dict(content)}:
+            return kind, content
+    raise InputError(f"{path} is not a protocol or rule saved by bayesseq.")
+
+
+def parse[M: BaseModel](model: type[M], content: dict[str, Any], path: PathLike) -> M:
+    """Validate a saved file's content."""
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "its content"
+        raise InputError(f"{path} is damaged at {place}: {first['msg']}.") from error

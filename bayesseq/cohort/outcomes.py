@@ -70,7 +70,7 @@ def infer_coding(table: pd.DataFrame, design: Design) -> Coding:
         positive, negative = _familiar(cells, found)
     else:
         positive, negative = _stated(cells, found, design)
-    return Coding(positive=positive, negative=negative, missing_codes=codes)
+    return Coding(positive=tuple(positive), negative=tuple(negative), missing_codes=codes)
 
 
 def _is_continuous(cells: pd.Series, trial: Trial) -> bool:

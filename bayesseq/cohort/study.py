@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Field,
     StringConstraints,
     field_validator,
     model_validator,
@@ -114,8 +115,8 @@ class Design(Record):
     numeric: Names = ()
     id: Name | None = None
     missing: Literal["error", "drop", "impute"] = "error"
-    missing_codes: dict[Name, Labels] = {}
-    where: dict[Name, Labels] = {}
+    missing_codes: dict[Name, Labels] = Field(default_factory=dict)
+    where: dict[Name, Labels] = Field(default_factory=dict)
 
     @classmethod
     def from_toml(cls, path: PathLike) -> Self:

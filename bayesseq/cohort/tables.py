@@ -70,7 +70,7 @@ def read_table(source: TableSource, wanted: Iterable[str] = ()) -> pd.DataFrame:
         table = _read_file(Path(source).expanduser(), tuple(wanted))
     else:
         raise InputError(
-            f"The data must be a pandas DataFrame or the path of a file, not {type(source).__name__}."
+            f"The data must be a pandas DataFrame or a path, not {type(source).__name__}."
         )
     limits.check_limit(len(table), limits.MAX_TABLE_ROWS, "rows", "Split the table.")
     return table

@@ -41,14 +41,14 @@ class Limits(NamedTuple):
     bound: Floats
 
     @classmethod
-    def on_reach(cls, max_reach: Sequence[float]) -> "Limits":
+    def on_reach(cls, max_reach: Floats) -> "Limits":
         """At most these shares get steps 2..T; a share of 1 is no limit."""
         bound = np.asarray(max_reach, dtype=float)
         binding = bound < 1
         return cls(np.eye(len(bound))[binding], np.zeros(binding.sum()), bound[binding])
 
     @classmethod
-    def on_budget(cls, costs: Sequence[float], budget: float, referral_cost: float = 0) -> "Limits":
+    def on_budget(cls, costs: Floats, budget: float, referral_cost: float = 0) -> "Limits":
         """The mean cost a patient, step 1 included, is at most `budget`."""
         later = np.array([costs[1:]], dtype=float)
         unit = later.sum() + referral_cost or 1.0
@@ -68,7 +68,7 @@ class Problem(NamedTuple):
         """The slope and intercept of eta, the benefit of referring now, as a function of risk."""
         case, control = (1.0, multipliers[-1]) if self.rule_in else (multipliers[-1], 1.0)
         harm = control / (1 - self.prevalence)
-        price = multipliers[:-1] @ self.limits.per_referral
+        price = float(multipliers[:-1] @ self.limits.per_referral)
         return case / self.prevalence + harm, -harm - price
 
 

@@ -174,7 +174,7 @@ def fit_smoother(
             raise InputError("The linear estimator has no bandwidth; choose local0 or local1.")
         return Linear(features, weights)
     degree = int(estimator == "local1")
-    _check_local_size(*features.shape, degree)
+    _check_local_size(len(features), features.shape[1], degree)
     if bandwidth is None:
         bandwidth = _best_bandwidth(features, outcome, weights, degree)
     elif not 0 < bandwidth < np.inf:

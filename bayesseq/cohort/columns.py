@@ -1,7 +1,6 @@
 """The type of each modelled column, and its values as numbers."""
 
 import re
-import warnings
 from collections.abc import Collection, Sequence
 from typing import Literal, NoReturn, Self
 
@@ -13,7 +12,7 @@ from bayesseq.arrays import Bools, Floats
 from bayesseq.cohort import limits
 from bayesseq.cohort.labels import display, is_number, name_key, sides
 from bayesseq.cohort.levels import Levels, read_known_levels, read_levels
-from bayesseq.cohort.messages import name_cells, nearest, quoted
+from bayesseq.cohort.messages import name_cells, nearest, quoted, warn
 from bayesseq.cohort.numbers import parse_numbers
 from bayesseq.cohort.records import Record
 from bayesseq.cohort.tables import column_if_present, find_column
@@ -24,6 +23,7 @@ _CODE_PAIRS = ([0, 1], [1, 2], [-1, 1])
 # Words that start with a number are bands, such as "50-59", only while there are few of them.
 _MOST_BANDS = 12
 _STARTS_WITH_NUMBER = re.compile(r"[<>≤≥=~$€£(+\- ]*[.,]?\d")
+_NUMBER_WITH_UNIT = re.compile(r"([$€£]?)-?[\d.,]+([^\d+]*)")
 
 
 class Column(Record):
@@ -75,7 +75,10 @@ def infer_column(
     numeric = Column(name=name, kind="numeric", missing_codes=missing_codes)
     if declared == "numeric":
         return numeric, read_numbers(cells, missing_codes)
-    if declared == "categorical":
+    as_codes = (
+        isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.categories.dtype.kind in "iuf"
+    )
+    if declared == "categorical" or as_codes:
         return _with_levels(numeric, read_levels(cells, missing_codes))
     if cells.dtype.kind in "mM":
         raise InputError(
@@ -97,7 +100,10 @@ def infer_column(
 
 def _are_measurements(keys: Sequence[str]) -> bool:
     with_number = sum(_STARTS_WITH_NUMBER.match(key) is not None for key in keys)
-    return with_number > _MOST_BANDS or any(map(is_number, keys))
+    with_unit = [_NUMBER_WITH_UNIT.fullmatch(key) for key in keys]
+    units = [(found[1], found[2].strip()) for found in with_unit if found]
+    one_unit = len(units) > 2 and len(set(units)) == 1
+    return with_number > _MOST_BANDS or one_unit or any(map(is_number, keys))
 
 
 def _with_levels(column: Column, found: Levels) -> tuple[Column, Floats]:
@@ -154,8 +160,7 @@ def _warn_if_misspelt(table: pd.DataFrame, name: str, columns: Sequence[Column])
     modelled = {name_key(column.name) for column in columns}
     spare = [header for header in table.columns if name_key(header) not in modelled]
     if (near := nearest(name, spare, cutoff=0.75)) is not None:
-        warnings.warn(
+        warn(
             f"The table has no column {quoted(name)}, so that test counts as not yet done. "
-            f"If {quoted(near)} holds its results, rename it.",
-            stacklevel=3,
+            f"If {quoted(near)} holds its results, rename it."
         )

@@ -13,14 +13,13 @@ import pandas as pd
 from bayesseq.cohort import limits
 from bayesseq.cohort.layout import HEAD_ROWS, find_header, tidy, too_many_cells
 from bayesseq.cohort.messages import LINE
-from bayesseq.cohort.numbers import DECIMAL, UNSURE, decimal_marks
+from bayesseq.cohort.numbers import note_decimal_mark
 from bayesseq.cohort.text import read_text
 from bayesseq.errors import InputError
 
 # In a tie the first wins, so a lone column of "0,12" is not split at its commas.
 _DELIMITERS = "\t,;|"
 _HEAD_CHARACTERS = 2_000_000
-_SAMPLED_CELLS = 50_000
 
 
 def read_delimited(path: Path, wanted: Collection[str]) -> pd.DataFrame:
@@ -40,8 +39,7 @@ def read_delimited(path: Path, wanted: Collection[str]) -> pd.DataFrame:
     grid = _parse(text, delimiter, width, path)
     grid.index = _line_numbers(grid, line_count)
     table = tidy(head[header.position], grid.iloc[header.position + 1 :], ragged=True)
-    if mark := _decimal_mark(table, delimiter):
-        table.attrs[DECIMAL] = mark
+    note_decimal_mark(table, delimiter)
     return table
 
 
@@ -82,12 +80,3 @@ def _line_numbers(grid: pd.DataFrame, line_count: int) -> pd.Index:
         return pd.RangeIndex(1, line_count + 1, name=LINE)
     heights = 1 + sum(cells.str.count("\n").to_numpy(dtype=int) for _, cells in grid.items())
     return pd.Index(np.cumsum(heights) - heights + 1, name=LINE)
-
-
-def _decimal_mark(table: pd.DataFrame, delimiter: str) -> str | None:
-    """Say how the file writes decimals, which settles cells such as 1.234."""
-    sample = table.head(_SAMPLED_CELLS // table.shape[1] + 1).to_numpy().ravel()
-    marks = decimal_marks(pd.Series(sample, dtype=str))
-    if len(marks) == 1:
-        return marks.pop()
-    return UNSURE if delimiter == ";" or (marks and delimiter != ",") else None

@@ -136,7 +136,10 @@ def _terms(known: Floats, others: Floats, curved: Bools, target: Floats, gap: Bo
     penalty = [_OUTCOME_PENALTY] * (1 + known.shape[1]) + [_LINEAR_PENALTY] * others.shape[1]
     # Grows like a square near the centre but linearly in the tails, where it extrapolates.
     bends = 2 * np.hypot(1, others[:, curved]) - 2.7
-    for base, by_outcome in [(others, True), (bends, False), (bends, True)]:
+    # An S shape, less its linear part.
+    swerves = 4 * (np.tanh(others[:, curved]) - 0.6 * others[:, curved])
+    tiers = [(others, True), (bends, False), (bends, True), (swerves, False), (swerves, True)]
+    for base, by_outcome in tiers:
         width = base.shape[1] * (known.shape[1] if by_outcome else 1)
         if (len(penalty) + width) * _ROWS_PER_TERM <= len(target):
             blocks += [base * k[:, None] for k in known.T] if by_outcome else [base]

@@ -3,11 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from string import ascii_lowercase
 
 type Label = bool | int | float | str
 
 MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "nan", "<na>", "null", "\\n", "?", ".", "#n/a", "#null!", "missing"}
+    {"", "na", "n/a", "n.a.", "n.a", "nan", "<na>", "null", "\\n", "?", ".", "missing"}
+    | {"#n/a", "#null!"}  # Excel, SPSS
+    | {f".{letter}" for letter in ascii_lowercase}  # Stata, SAS
 )
 # A dash is a blank, except among results such as "-", "+" and "++".
 DASHES = frozenset({"-", "--", "–", "—"})
@@ -31,6 +35,7 @@ def _folded(text: str) -> str:
     return " ".join(plain.replace("’", "'").casefold().split())
 
 
+@lru_cache(maxsize=2**15, typed=True)
 def name_key(name: object) -> str:
     """Reduce a column's name to what survives re-saving: no case, spaces or their stand-ins."""
     return re.sub(r"[ _]|(?<!\d)\.|\.(?!\d)", "", _folded(str(name)))
@@ -41,7 +46,7 @@ def label_key(label: object) -> str:
     key = _folded(str(label))
     if is_number(key):
         return repr(float(key.replace(",", ".")) + 0.0).removesuffix(".0")
-    return key
+    return key.removesuffix(".") or key
 
 
 def is_number(key: str) -> bool:

@@ -1,6 +1,8 @@
 """Finding the table in a grid of cells: the header, and the rows that are patients."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +11,13 @@ import pandas as pd
 from bayesseq.arrays import Bools
 from bayesseq.cohort.labels import name_key
 from bayesseq.cohort.messages import name_rows
+from bayesseq.cohort.numbers import parse_numbers
 from bayesseq.errors import InputError
 
 HEAD_ROWS = 100
+_FOOTER_ROWS = 20
+_NOTE = re.compile(r"^[#*]|: |[^\W\d] [^\W\d]+ \S")  # a comment, a caption or three words
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
 class Header(NamedTuple):
@@ -33,7 +39,7 @@ def find_header(head: Iterable[Sequence[object]], wanted: Collection[str]) -> He
 
 
 def tidy(header: Sequence[object], body: pd.DataFrame, *, ragged: bool) -> pd.DataFrame:
-    """Name the columns of `body`, and leave out empty rows and repeats of the header.
+    """Name the columns of `body`, and leave out empty rows, repeated headers and any footer.
 
     With `ragged`, cells beyond the header mean that a row's values have shifted.
     """
@@ -43,10 +49,36 @@ def tidy(header: Sequence[object], body: pd.DataFrame, *, ragged: bool) -> pd.Da
     body = body.iloc[:, : len(names)]
     skipped = _rows_like(body, [""] * len(names)) | _rows_like(body, names)
     table = body.loc[~skipped] if skipped.any() else body
-    table = table.set_axis(names, axis="columns")
+    table = _without_footer(table.set_axis(names, axis="columns"))
     # Spreadsheets pad a table with columns that have neither name nor content.
     used = [bool(name) or not _is(table.iloc[:, j], "").all() for j, name in enumerate(names)]
     return table.loc[:, used]
+
+
+def _without_footer(table: pd.DataFrame) -> pd.DataFrame:
+    """Leave out sentences set apart below the table, and a last row that adds up the others."""
+    tail = table.tail(_FOOTER_ROWS + 1)
+    filled = [[text for cell in row if (text := str(cell).strip())] for row in tail.to_numpy()]
+    is_note = [len(row) == 1 and _NOTE.search(row[0]) is not None for row in filled]
+    for last in range(len(tail) - 1):
+        set_apart = tail.index[last + 1] > tail.index[last] + 1
+        if set_apart and all(is_note[last + 1 :]) and table.shape[1] > 1:
+            table, filled = table.iloc[: last + 1 - len(tail)], filled[: last + 1]
+            break
+    if len(table) > 2 and _TOTAL.fullmatch(filled[-1][0]) and _adds_up(table):
+        return table.iloc[:-1]
+    return table
+
+
+def _adds_up(table: pd.DataFrame) -> bool:
+    """Whether the last row holds sums; its label proves nothing, as an operation can be total."""
+    for _, cells in table.items():
+        with suppress(InputError):
+            values, _ = parse_numbers(cells)
+            above = values[:-1][~np.isnan(values[:-1])]
+            if np.count_nonzero(above) > 1 and np.isclose(values[-1], above.sum(), rtol=1e-3):
+                return True
+    return False
 
 
 def _is(cells: pd.Series, text: str) -> Bools:

@@ -39,7 +39,9 @@ def read_levels(
         blanks.remove("-")
     ordered = natural_order(set(keys) - (blanks - expected) - set(missing_codes))
     position = {key: place for place, key in enumerate(ordered)}
-    spelling = dict(sorted(zip(keys, map(display, raw), strict=True)))
+    uses = np.bincount(codes[codes >= 0], minlength=len(raw))
+    # The commonest spelling of each label comes last, and stays.
+    spelling = {k: s for _, s, k in sorted(zip(uses, map(display, raw), keys, strict=True))}
     places = np.array([*(position.get(key, -1) for key in keys), -1])
     return Levels(ordered, [spelling[key] for key in ordered], places[codes])
 

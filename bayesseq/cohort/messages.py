@@ -1,7 +1,9 @@
 """Phrases that error messages and notes share."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,11 @@ from bayesseq.arrays import Bools
 
 # A table read from a file is indexed by the numbers that an editor or spreadsheet shows.
 LINE, ROW = "line", "row"
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's own code that led here."""
+    warnings.warn(message, stacklevel=2, skip_file_prefixes=(str(Path(__file__).parents[1]),))
 
 
 def counted(count: int, noun: str) -> str:

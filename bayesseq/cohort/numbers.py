@@ -1,6 +1,7 @@
 """Numbers as people write them: 0.5, 0,5, 1,234.5, 1 234,5."""
 
 from collections.abc import Collection
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,12 @@ from bayesseq.cohort.labels import DASHES, MISSING, is_number
 from bayesseq.cohort.messages import name_cells, quoted
 from bayesseq.errors import InputError
 
-# `table.attrs[DECIMAL]` is the file's decimal mark, or UNSURE where either is plausible.
-DECIMAL, UNSURE = "decimal", "?"
+# `table.attrs[_DECIMAL]` is the file's decimal mark, or _UNSURE where either is plausible.
+_DECIMAL, _UNSURE = "decimal", "?"
+_SAMPLED_CELLS = 50_000
+# The minus sign and full-width forms. Unicode normalisation would also turn 10² into 102.
+_TO_ASCII = {ord("−"): "-"} | {0xFEE0 + ord(plain): plain for plain in "0123456789.,+-"}
+_NUMBER_TYPES = (float, int, np.number, np.bool_, Decimal)
 
 _SPACES = "[ \u00a0\u202f\u2009'’]"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1.234 is about one, or about a thousand
@@ -35,10 +40,15 @@ def _marks(point: Bools, comma: Bools) -> set[str]:
     return {mark for mark, only in [(".", point & ~comma), (",", comma & ~point)] if only.any()}
 
 
-def decimal_marks(text: pd.Series) -> set[str]:
-    """Return the decimal marks that some cell proves to be in use."""
-    text = text.str.strip()
-    return _marks(_matches(text, _WITH_POINT), _matches(text, _WITH_COMMA))
+def note_decimal_mark(table: pd.DataFrame, delimiter: str | None = None) -> None:
+    """Record how a file's text cells write decimals, which settles those such as 1.234."""
+    sample = table.head(_SAMPLED_CELLS // table.shape[1] + 1).to_numpy().ravel()
+    text = pd.Series([cell.strip() for cell in sample if isinstance(cell, str)], dtype=str)
+    marks = _marks(_matches(text, _WITH_POINT), _matches(text, _WITH_COMMA))
+    if len(marks) == 1:
+        table.attrs[_DECIMAL] = marks.pop()
+    elif delimiter == ";" or (marks and delimiter != ","):
+        table.attrs[_DECIMAL] = _UNSURE
 
 
 def parse_numbers(cells: pd.Series, missing_codes: Collection[str] = ()) -> tuple[Floats, Bools]:
@@ -51,10 +61,13 @@ def parse_numbers(cells: pd.Series, missing_codes: Collection[str] = ()) -> tupl
     words : ndarray of bool
         Where a cell is neither a number nor missing.
     """
+    blanks = [*MISSING, *DASHES, *missing_codes]
     if cells.dtype.kind in "biuf":
         values, words = _widened(cells), np.zeros(len(cells), dtype=bool)
+    elif cells.dtype == object or isinstance(cells.dtype, pd.CategoricalDtype):
+        values, words = _from_mixture(cells.astype(object), blanks)
     else:
-        values, words = _from_text(cells, [*MISSING, *DASHES, *missing_codes])
+        values, words = _from_text(cells, blanks)
     if codes := [
         float(code) for code in missing_codes if is_number(code) or code in ("inf", "-inf")
     ]:
@@ -78,15 +91,26 @@ def _cast(text: pa.Array) -> Floats:
     return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
+def _from_mixture(cells: pd.Series, blanks: list[str]) -> tuple[Floats, Bools]:
+    """A spreadsheet's true numbers are not subject to its text cells' decimal mark."""
+    typed = np.array([isinstance(cell, _NUMBER_TYPES) for cell in cells], dtype=bool)
+    values, words = np.empty(len(cells)), np.zeros(len(cells), dtype=bool)
+    values[typed] = cells.to_numpy()[typed]
+    values[~typed], words[~typed] = _from_text(cells.loc[~typed], blanks)
+    return values, words
+
+
 def _from_text(cells: pd.Series, blanks: list[str]) -> tuple[Floats, Bools]:
     text = cells.astype(str)
-    if cells.attrs.get(DECIMAL, ".") == ".":
+    if cells.attrs.get(_DECIMAL, ".") == ".":
         try:  # a clean column needs no patterns
             clean = pa.array(text)
             return _cast(pc.if_else(pc.equal(clean, ""), None, clean)), np.zeros(len(text), bool)
         except pa.ArrowInvalid:
             pass
-    text = text.fillna("").str.strip().str.lower().str.replace("−", "-", regex=False)
+    text = text.fillna("").str.strip().str.lower()
+    if not text.str.isascii().all():
+        text = text.str.translate(_TO_ASCII)
     blank = text.isin(blanks).to_numpy()
     point, comma = _matches(text, _WITH_POINT) & ~blank, _matches(text, _WITH_COMMA) & ~blank
     use_comma = comma & ~point
@@ -103,7 +127,7 @@ def _from_text(cells: pd.Series, blanks: list[str]) -> tuple[Floats, Bools]:
 
 def _settle(cells: pd.Series, either: Bools, in_column: set[str]) -> str:
     """Choose the decimal mark of cells like 1.234 from the column, else from the file."""
-    in_file = cells.attrs.get(DECIMAL)
+    in_file = cells.attrs.get(_DECIMAL)
     written = {
         mark for mark in ".," if cells[either].astype(str).str.contains(mark, regex=False).any()
     }

@@ -1,6 +1,5 @@
 """What cohorts and trials share: choosing the rows to train on, and accounting for the rest."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -12,9 +11,9 @@ from numpy.typing import ArrayLike
 from bayesseq.arrays import Bools, Floats, Ints
 from bayesseq.cohort import limits
 from bayesseq.cohort.columns import Column, infer_column
-from bayesseq.cohort.labels import display, label_key, match_labels
+from bayesseq.cohort.labels import display, label_key, match_labels, name_key
 from bayesseq.cohort.levels import read_levels
-from bayesseq.cohort.messages import counted, listing, name_cells, name_rows, quoted, suggest
+from bayesseq.cohort.messages import counted, listing, name_cells, name_rows, quoted, suggest, warn
 from bayesseq.cohort.outcomes import Coding, encode_outcome, infer_coding
 from bayesseq.cohort.study import Study, Trial
 from bayesseq.cohort.tables import TableSource, find_column, read_table
@@ -103,7 +102,8 @@ def select_rows(design: Study | Trial, data: TableSource, others: Sequence[str] 
     table = read_table(data, wanted)
     for name in wanted:
         find_column(table, name)
-    selection = Selection(table, np.arange(len(table)))
+    origin = ("The data are synthetic.",) if table.attrs.get("synthetic") else ()
+    selection = Selection(table, np.arange(len(table)), origin)
     if table.iloc[:, 0].isna().any():
         selection = selection.keep(table.notna().any(axis="columns").to_numpy(), "they are empty")
     if not len(selection.rows):
@@ -111,7 +111,9 @@ def select_rows(design: Study | Trial, data: TableSource, others: Sequence[str] 
     for name, labels in design.where.items():
         kept = _rows_with(find_column(selection.table, name), labels)
         # A filter on the identifier must not put identifiers into the notes.
-        allowed = "listed" if name == design.id else " or ".join(map(display, labels))
+        allowed = (
+            "listed" if name_key(name) == name_key(design.id) else " or ".join(map(display, labels))
+        )
         selection = selection.keep(kept, f"{name} is not {allowed}")
     limits.check_limit(len(selection.rows), limits.MAX_FIT_ROWS, "rows to fit", "Fit a sample.")
     return selection
@@ -137,10 +139,10 @@ def build_sample(
     `essential` holds further columns that, like the outcome, are never imputed. Returns the
     fields of a `Sample`, and which of the selected rows it keeps.
     """
-    labels = _patient_labels(selection.table, design.id)
     coding = infer_coding(selection.table, design)
     outcome = encode_outcome(selection.table, design.outcome, coding)
     columns, values = _infer_columns(selection.table, design)
+    labels = _patient_labels(selection.table, design.id)
     gaps = {name: np.isnan(v) for name, v in {design.outcome: outcome, **essential}.items()}
     if design.missing != "impute":
         gaps |= dict(zip(design.columns, np.isnan(values).T, strict=True))
@@ -216,7 +218,7 @@ def _drop(
         )
     narrowed = selection.keep(~incomplete, f"values are missing ({_counts(gaps)})")
     who = f"{design.id} {listing(labels[incomplete], 5)}" if design.id else rows
-    warnings.warn(f"{narrowed.notes[-1]} They are {who}.", stacklevel=4)
+    warn(f"{narrowed.notes[-1]} They are {who}.")
     return narrowed
 
 

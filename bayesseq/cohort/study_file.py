@@ -53,7 +53,8 @@ class StudyFile(Record):
 
 def read_study_file(path: PathLike) -> StudyFile:
     """Read a study or a trial, and the settings of its run, from a TOML file."""
-    text = read_text(Path(path), limits.MAX_STUDY_FILE_BYTES)
+    text = read_text(Path(path).expanduser(), limits.MAX_STUDY_FILE_BYTES)
+    text = text.replace("\u00a0", " ")  # as pasted from a web page
     try:
         return _from_keys(_parse(text))
     except InputError as error:

@@ -13,6 +13,7 @@ from bayesseq.cohort.delimited import read_delimited
 from bayesseq.cohort.labels import name_key
 from bayesseq.cohort.layout import HEAD_ROWS, find_header, tidy
 from bayesseq.cohort.messages import LINE, ROW, listing, quoted, suggest
+from bayesseq.cohort.numbers import note_decimal_mark
 from bayesseq.cohort.text import check_size
 from bayesseq.errors import InputError
 from bayesseq.files import PathLike
@@ -124,7 +125,9 @@ def _read_workbook(path: Path, wanted: Collection[str]) -> pd.DataFrame:
         grid = cells(best[0])
     grid.index = pd.RangeIndex(1, len(grid) + 1, name=ROW)
     position = headers[best[0]].position
-    return tidy(grid.iloc[position].tolist(), grid.iloc[position + 1 :], ragged=False)
+    table = tidy(grid.iloc[position].tolist(), grid.iloc[position + 1 :], ragged=False)
+    note_decimal_mark(table)
+    return table
 
 
 def column_if_present(table: pd.DataFrame, name: str) -> pd.Series | None:

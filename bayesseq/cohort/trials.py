@@ -8,15 +8,17 @@ import pandas as pd
 
 from bayesseq.arrays import Bools, Floats
 from bayesseq.cohort.columns import read_numbers
-from bayesseq.cohort.labels import display, label_key, match_labels, sides
+from bayesseq.cohort.labels import display, label_key, match_labels, name_key, sides
 from bayesseq.cohort.levels import Levels, read_levels
-from bayesseq.cohort.messages import listing, name_cells, nearest, quoted, suggest
+from bayesseq.cohort.limits import MAX_LEVELS
+from bayesseq.cohort.messages import listing, name_cells, nearest, quoted
 from bayesseq.cohort.sample import Sample, Selection, build_sample, select_rows
 from bayesseq.cohort.study import Trial
 from bayesseq.cohort.tables import TableSource, find_column
 from bayesseq.errors import InputError
 
-OTHER_ARM = -1.0
+_OTHER_ARM = -1.0
+_RARE_ARM = 0.05  # of the largest
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -50,8 +52,8 @@ def load_trial(trial: Trial, data: TableSource | TrialData) -> TrialData:
     selection = _select(trial, data)
     arm_labels = _choose_arms(trial, _arms(trial, selection.table))
     arm = _arm_codes(selection.table, trial.arm, arm_labels, trial.codes_for(trial.arm))
-    compared = arm != OTHER_ARM
-    selection = selection.keep(compared, f"{trial.arm} is not {' or '.join(arm_labels)}")
+    compared = arm != _OTHER_ARM
+    selection = selection.keep(compared, f"{trial.arm} is not {' or '.join(arm_labels[::-1])}")
     arm = arm[compared]
     essential = {trial.arm: arm}
     propensity = _propensity(trial, selection.table)
@@ -86,7 +88,7 @@ def encode_arm(
 ) -> Floats:
     """Read arms as training did: 0 for control, 1 for treatment, NaN for blank or other arms."""
     arm = _arm_codes(table, name, arm_labels, missing_codes)
-    return np.where(arm == OTHER_ARM, np.nan, arm)
+    return np.where(arm == _OTHER_ARM, np.nan, arm)
 
 
 def _select(trial: Trial, data: TableSource) -> Selection:
@@ -105,20 +107,29 @@ def _arm_codes(
     cells = find_column(table, name)
     found = read_levels(cells, missing_codes, arm_labels)
     matched = match_labels(found.keys, arm_labels)
-    # A rare label that nearly spells one of the two arms is a slip, not a third arm.
     sizes = np.bincount(found.codes[found.codes >= 0], minlength=len(matched))
-    for place in np.flatnonzero((np.array(matched) < 0) & (sizes < 0.05 * sizes.max(initial=0))):
-        if near := nearest(found.keys[place], arm_labels, cutoff=0.8):
+    rare = (np.array(matched) < 0) & (sizes <= max(1, _RARE_ARM * sizes.max(initial=0)))
+    for place in np.flatnonzero(rare)[:MAX_LEVELS]:
+        if near := _slip_for(found.keys[place], arm_labels):
             raise InputError(
                 f"Column {quoted(name)} has {name_cells(cells, found.codes == place)}, which looks "
-                f"like a slip for {quoted(near)}. Correct it, or pick the arms with `where`."
+                f"like a slip for {quoted(near)}. Correct it, or leave out those rows."
             )
     return found.recode(matched)
 
 
+def _slip_for(key: str, arm_labels: Sequence[object]) -> str | None:
+    """Find the arm that a rare label holds or nearly spells: it is no third arm."""
+    words = [str(label) for label in arm_labels if len(name_key(label)) > 2]
+    held = [word for word in words if name_key(word) in name_key(key)]
+    return held[0] if held else nearest(key, words, cutoff=0.75)
+
+
 def _choose_arms(trial: Trial, found: Levels) -> tuple[str, str]:
     """Return the labels of control and treatment."""
-    arms = f"Column {quoted(trial.arm)} has the arms {listing(found.spellings) or 'of no patient'}"
+    if not found.keys:
+        raise InputError(f"The arm {quoted(trial.arm)} is missing in every row.")
+    arms = f"Column {quoted(trial.arm)} has the arms {listing(found.spellings)}"
     if len(found.keys) < 2:
         raise InputError(f"{arms}, and two are needed.")
     control = _named_arm("control", trial.control, found)
@@ -142,7 +153,7 @@ def _named_arm(key: str, label: object, found: Levels) -> int | None:
     if place < 0:
         raise InputError(
             f"{key}: no patient is in arm {quoted(display(label))}. "
-            f"{suggest(display(label), found.spellings)}"
+            f"The arms are {listing(found.spellings)}."
         )
     return place
 

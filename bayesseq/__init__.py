@@ -12,6 +12,7 @@ _HOMES = {
     "Step": "cohort",
     "Study": "cohort",
     "Trial": "cohort",
+    "fit_pairs": "treatment",
 }
 _MODULES = {"baselines": "baselines", "synthetic": "cohort.synthetic"}
 

@@ -8,6 +8,7 @@ with an unpenalised intercept. Its dual has one multiplier a patient, between 0 
 |w_i| / (2 penalty sum |w|), and one equality constraint. The unit of the weights is immaterial.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,11 +16,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesseq.arrays import Floats
-from bayesseq.errors import InputError
+from bayesseq.errors import ConvergenceWarning, InputError
 from bayesseq.owl.newton import newton_multipliers
 from bayesseq.owl.pairwise import MAX_PATIENTS, pairwise_ascent
 
 TOLERANCE = 1e-5
+_WORST_GAP = 1e-3
 
 
 class Solution(NamedTuple):
@@ -93,6 +95,13 @@ def solve_kernel(
         signed_weights,
         penalty,
     )
+
+
+def check_gaps(gaps: Floats) -> None:
+    """Warn of any solution that its duality gap does not certify."""
+    if failed := int(np.sum(~(gaps <= _WORST_GAP))):
+        message = f"{failed:,} of {len(gaps):,} hinge-loss problems were not solved to optimality."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
 
 def _solve_each(

@@ -1,0 +1,155 @@
+"""The features of a trial's outcome model, and its quick approximate fit. No PyMC here.
+
+With a = 1 for treatment and 0 for control, and p the probability of treatment, the predictor is
+
+    baseline(covariates, adjust) + (a - p) * effect(covariates).
+
+Centring the arm on p makes the two parts nearly independent, so that shrinking the baseline
+does not bias the effect. It is the outcome in standard units, or its log-odds if binary.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import expit
+
+from bayesseq.arrays import Bools, Floats, Ints
+from bayesseq.basis import Basis
+from bayesseq.cohort import Column, TrialData
+from bayesseq.cohort.limits import check_limit
+from bayesseq.links.design import Design, design
+from bayesseq.links.laplace import Laplace, empirical_bayes
+
+__all__ = ["MAX_CELLS", "MAX_FEATURES", "PARTS", "Features", "TrialDesign"]
+
+PARTS = ("baseline", "effect")
+MAX_FEATURES = 3000
+MAX_CELLS = 250_000_000
+_LOG_ODDS_UNIT = 2.0  # about the standard deviation of the logistic distribution
+
+
+class Features(NamedTuple):
+    """Both parts' features, each led by a column of ones, and the probability of treatment."""
+
+    baseline: Floats
+    effect: Floats
+    propensity: Floats
+
+    def take(self, rows: Bools | slice) -> "Features":
+        """The features of some patients."""
+        return Features(*(part[rows] for part in self))
+
+    def regressors(self, treated: Bools) -> Floats:
+        """The columns whose coefficients are the baseline's and then the effect's."""
+        return np.hstack([self.baseline, (treated - self.propensity)[:, None] * self.effect])
+
+
+class TrialDesign(NamedTuple):
+    """The two parts' designs, and the outcome's `centre` and `spread` (0 and 1 if binary)."""
+
+    baseline: Design
+    effect: Design
+    binary: bool
+    centre: float
+    spread: float
+
+    @classmethod
+    def fit(cls, data: TrialData, values: Floats, propensity: Floats, *, smooth: bool) -> Self:
+        """Learn the designs from complete `values`."""
+        table = _baseline_table(values, propensity)
+        columns = (*data.columns, Column(name="propensity", kind="numeric"))[: table.shape[1]]
+        slopes = sum(max(len(column.levels) - 1, 1) for column in columns)
+        check_limit(slopes, MAX_FEATURES // 4, "columns and levels", "Group the rare levels.")
+        baseline = design(Basis.fit(columns, table, smooth=smooth, outcome=data.outcome), table)
+        effect = _effect_design(data, values, propensity, smooth=smooth)
+        cells = len(values) * (len(baseline.block) + len(effect.block))
+        check_limit(cells, MAX_CELLS, "patients × features", 'Use link="linear" or fewer columns.')
+        if data.binary:
+            return cls(baseline, effect, True, 0.0, 1.0)
+        return cls(baseline, effect, False, float(data.outcome.mean()), float(data.outcome.std()))
+
+    @property
+    def parts(self) -> dict[str, Design]:
+        """The designs by name, in the order of their coefficients."""
+        return dict(zip(PARTS, (self.baseline, self.effect), strict=True))
+
+    @property
+    def constants(self) -> list[int]:
+        """The positions of the intercept and the average effect among the regressors."""
+        return [0, len(self.baseline.block) + 1]
+
+    @property
+    def unit(self) -> float:
+        """The size of a large effect on the predictor."""
+        return _LOG_ODDS_UNIT if self.binary else 1.0
+
+    def features(self, values: Floats, propensity: Floats) -> Features:
+        """The features of complete `values`."""
+        baseline = self.baseline.matrix(_baseline_table(values, propensity))
+        effect = self.effect.matrix(values)
+        return Features(*(np.insert(m, 0, 1.0, axis=1) for m in (baseline, effect)), propensity)
+
+    def standardise(self, outcome: Floats) -> Floats:
+        """The outcome as the model sees it."""
+        return (outcome - self.centre) / self.spread
+
+    def blocks(self) -> Ints:
+        """Each feature's block, counted through both parts."""
+        return np.append(self.baseline.block, self.effect.block + len(self.baseline.blocks))
+
+    def groups(self) -> list[str]:
+        """Each block's part and kind, such as "effect_linear"."""
+        return [f"{name}_{b.kind}" for name, part in self.parts.items() for b in part.blocks]
+
+    def amplitude(self) -> Floats:
+        """Each feature's prior standard deviation at a scale and a relevance of 1."""
+        _, group, sizes = np.unique(self.groups(), return_inverse=True, return_counts=True)
+        own = np.append(self.baseline.amplitude, self.effect.amplitude)
+        return self.unit * own / np.sqrt(sizes[group][self.blocks()])
+
+    def approximate(self, regressors: Floats, outcome: Floats) -> Laplace:
+        """Fit by empirical Bayes: deterministic, and quick enough to repeat on every fold."""
+        at = [0, len(self.baseline.block)]
+        return empirical_bayes(
+            regressors,
+            self.standardise(outcome),
+            binary=self.binary,
+            start_sd=np.insert(0.25 * self.amplitude(), at, 1.25 * self.unit),
+            block=np.insert(self.blocks(), at, -1),
+            group=np.unique(self.groups(), return_inverse=True)[1],
+        )
+
+    def outcomes(self, features: Features, coefficients: Floats) -> tuple[Floats, Floats]:
+        """Expected outcomes under control and treatment, for coefficients (..., regressor)."""
+        baseline, effect = np.split(coefficients, self.constants[1:], axis=-1)
+        contrast = effect @ features.effect.T
+        control = baseline @ features.baseline.T - features.propensity * contrast
+        if self.binary:
+            return expit(control), expit(control + contrast)
+        control = self.centre + self.spread * control
+        return control, control + self.spread * contrast
+
+    def effects(self, features: Features, coefficients: Floats) -> Floats:
+        """Treatment less control, in the outcome's units."""
+        if not self.binary:
+            return self.spread * coefficients[..., self.constants[1] :] @ features.effect.T
+        control, treatment = self.outcomes(features, coefficients)
+        return treatment - control
+
+    def projection(self, effect_features: Floats) -> Floats:
+        """What takes patients' effects to coefficients: a light ridge, heavier on fine detail."""
+        penalty = np.diag(np.append(0.0, self.effect.amplitude**-2.0))
+        return np.linalg.solve(effect_features.T @ effect_features + penalty, effect_features.T).T
+
+
+def _effect_design(data: TrialData, values: Floats, propensity: Floats, *, smooth: bool) -> Design:
+    """The design of the effect, on the covariates alone. They are the first columns."""
+    count = len(data.trial.covariates)
+    modified = (data.treated - propensity) * (data.outcome - data.outcome.mean())
+    basis = Basis.fit(data.columns[:count], values[:, :count], smooth=smooth, outcome=modified)
+    return design(basis, values)
+
+
+def _baseline_table(values: Floats, propensity: Floats) -> Floats:
+    """A propensity that varies is a column of the baseline, whose mean it shifts."""
+    return np.column_stack([values, propensity]) if np.ptp(propensity) else values

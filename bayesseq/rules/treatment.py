@@ -1,0 +1,204 @@
+"""An adopted treatment rule: applied, evaluated and saved without PyMC."""
+
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, ConfigDict, model_validator
+from scipy.special import ndtr, ndtri
+
+from bayesseq.cohort import Coding, Column, TableSource, Trial, read_table
+from bayesseq.convergence import Convergence
+from bayesseq.errors import InputError
+from bayesseq.files import PathLike
+from bayesseq.rules.saving import write_json
+from bayesseq.rules.treatment_evaluation import evaluation_data, observed_performance
+from bayesseq.rules.treatment_parts import MEASURES, Boundary, EffectCurve, Evidence
+from bayesseq.rules.treatment_scores import net_benefit
+from bayesseq.rules.treatment_text import describe
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+__all__ = ["TreatmentRule"]
+
+_FEWEST_DIFFERING = 20  # an interval that rests on fewer patients is too narrow to confirm a gain
+
+
+class TreatmentRule(BaseModel):
+    """Which arm each patient should get, and how well that should do.
+
+    Attributes
+    ----------
+    trial : Trial
+    arm_labels : tuple of str
+        The control's label, then the treatment's.
+    boundary : Boundary
+        The rule itself.
+    curve : EffectCurve
+        The posterior of a new patient's effect.
+    evidence : Evidence
+    convergence : Convergence
+        Of the fit that the rule came from.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+    KIND: ClassVar[str] = "treatment_rule"
+
+    trial: Trial
+    arm_labels: tuple[str, str]
+    coding: Coding
+    boundary: Boundary
+    curve: EffectCurve
+    evidence: Evidence
+    convergence: Convergence
+    notes: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.boundary.basis.columns != self.curve.basis.columns:
+            raise ValueError("the boundary and the effect are of different columns")
+        return self
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """The covariates, as they were read in training."""
+        return self.curve.basis.columns
+
+    @property
+    def kernel(self) -> Literal["constant", "linear", "gaussian"]:
+        """The form of the rule."""
+        if not self.boundary.used:
+            return "constant"
+        return "gaussian" if self.boundary.centres else "linear"
+
+    @property
+    def uses(self) -> tuple[str, ...]:
+        """The covariates on which the arm depends, most important first."""
+        return tuple(self.columns[position].name for position in self.boundary.used)
+
+    @property
+    def constant_arm(self) -> str:
+        """The arm that is better for everyone to get, if all must get the same."""
+        return self.arm_labels[self.evidence.constant_treats]
+
+    @property
+    def verdict(self) -> Literal["alike", "promising", "confirmed"]:
+        """Whether to treat everyone alike and, if not, whether the gain is established.
+
+        It is "confirmed" when the cross-fitted gain's 90% interval lies above zero.
+        """
+        if self.kernel == "constant":
+            return "alike"
+        lower = np.quantile(self.evidence.draws["gain_over_constant"], 0.05)
+        enough = self.evidence.differing >= _FEWEST_DIFFERING
+        return "confirmed" if lower > 0 and enough else "promising"
+
+    @property
+    def coefficients(self) -> pd.Series:
+        """A linear rule in the columns' own units: treat where the sum is above zero."""
+        if self.kernel == "gaussian":
+            raise InputError('This rule is not linear; for one that is, use kernel="linear".')
+        intercept, slopes = self.boundary.in_own_units()
+        return pd.Series([intercept, *slopes], ["(intercept)", *slopes.index], name="coefficient")
+
+    @property
+    def performance(self) -> "xr.Dataset":
+        """Bayesian-bootstrap draws of cross-fitted, doubly robust estimates, (chain, draw).
+
+        `value` is the mean outcome under the rule and `constant_value` under `constant_arm`.
+        `gain_over_constant` is positive where the rule is better, and is net of `min_benefit`.
+        `tailoring_gain` is that of the best tailored rule, adopted or not. `average_effect` is
+        treatment less control.
+        """
+        from bayesseq.results import over_draws
+
+        draws, chains = self.evidence.draws, self.evidence.chains
+        return over_draws(
+            (chains, len(draws["value"]) // chains),
+            {name: ((), np.array(draws[name])) for name in MEASURES},
+            attrs={"verdict": self.verdict, **self.convergence.attrs()},
+        )
+
+    def summary(self, ci_prob: float = 0.9) -> pd.DataFrame:
+        """The `mean` of each measure of `performance`, and its `lower` and `upper` bounds."""
+        draws = np.array([self.evidence.draws[name] for name in MEASURES])
+        lower, upper = np.quantile(draws, [1 - _upper_tail(ci_prob), _upper_tail(ci_prob)], axis=1)
+        return pd.DataFrame({"mean": draws.mean(axis=1), "lower": lower, "upper": upper}, MEASURES)
+
+    def decide(self, patients: TableSource, ci_prob: float = 0.9) -> pd.DataFrame:
+        """Give each patient an arm.
+
+        Returns
+        -------
+        DataFrame
+            On the patients' index: `arm`; the `effect` of treatment less control, with
+            `effect_lower` and `effect_upper`; and `prob_better`, the probability that treatment is
+            better by more than `min_benefit`. A blank in a covariate that the rule `uses` is
+            refused; a blank in another leaves all but the arm blank.
+        """
+        width = ndtri(_upper_tail(ci_prob))
+        self.convergence.warn()
+        table = read_table(patients, self.trial.covariates)
+        values = self.boundary.read(table)
+        arm = pd.array(self.arm_labels, dtype="str").take((self.boundary.score(values) > 0) * 1)
+        effect, sd = self.curve.moments(values)
+        bounds = np.array([effect, effect - width * sd, effect + width * sd])
+        effect, lower, upper = np.clip(bounds, -1, 1) if self.coding.binary else bounds
+        better = ndtr(net_benefit(self.trial, bounds[0]) / np.maximum(sd, 1e-150))
+        result = {"arm": arm, "effect": effect, "effect_lower": lower, "effect_upper": upper}
+        return pd.DataFrame({**result, "prob_better": better}, index=table.index)
+
+    def evaluate(
+        self,
+        patients: TableSource,
+        by: str | None = None,
+        *,
+        ci_prob: float = 0.9,
+        propensity: float | str | None = None,
+    ) -> pd.DataFrame:
+        """Estimate how the frozen rule performs in another trial of the same two arms.
+
+        On the patients that the rule was learnt from, this flatters it: use `performance`.
+
+        Parameters
+        ----------
+        by
+            A column whose groups are also to be reported one by one.
+        propensity
+            As in `Trial`, for these patients. By default a column or "estimate" is as in
+            training, and a fixed allocation is the one observed here.
+
+        Returns
+        -------
+        DataFrame
+            A row for "all" and each group: `patients`, then `value`, `gain_over_constant`,
+            `share_treated` and `average_effect`, each with `_lower` and `_upper` bounds.
+        """
+        tail = _upper_tail(ci_prob)
+        self.convergence.warn()
+        wanted = (self.trial.outcome, self.trial.arm, *self.trial.columns)
+        table = read_table(patients, wanted)
+        data = evaluation_data(self.trial, self.arm_labels, self.coding, table, propensity)
+        kept = table.iloc[data.rows]
+        treat = self.boundary.score(self.boundary.read(kept)) > 0
+        return observed_performance(data, treat, self.evidence.constant_treats, kept, by, tail)
+
+    def save(self, path: PathLike) -> None:
+        """Write the rule as JSON, which holds no patient's row."""
+        write_json(path, self.KIND, self)
+
+    def describe(self, ci_prob: float = 0.9) -> str:
+        """The rule and its evidence in plain words."""
+        return describe(self, ci_prob)
+
+    def __str__(self) -> str:
+        return self.describe()
+
+    __repr__ = __str__
+
+
+def _upper_tail(ci_prob: float) -> float:
+    if not 0 < ci_prob < 1:
+        raise InputError(f"ci_prob must be above 0 and below 1, not {ci_prob!r}.")
+    return (1 + ci_prob) / 2

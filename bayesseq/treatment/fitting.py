@@ -1,0 +1,251 @@
+"""The ways to a `TrialFit`: sampling the built-in model or a user's, or bringing draws."""
+
+from dataclasses import replace
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from bayesseq.arrays import Floats
+from bayesseq.cohort import TableSource, Trial, TrialData, arm_levels, load_trial, read_table
+from bayesseq.cohort.labels import label_key
+from bayesseq.cohort.messages import quoted
+from bayesseq.convergence import assess
+from bayesseq.draws import resolve_seed, single_blas_thread
+from bayesseq.errors import InputError
+from bayesseq.links.trial_design import TrialDesign
+from bayesseq.results import library_versions, over_draws
+from bayesseq.rules.treatment_scores import check_arms, propensities
+from bayesseq.treatment.effects import completed, evenly
+from bayesseq.treatment.fit import TrialFit
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bayesseq.links.priors import Priors
+
+__all__ = ["build_trial_model", "fit_pairs", "fit_trial", "trial_from_draws"]
+
+LINKS = ("gp", "linear")
+_PATIENTS_CHECKED = 200
+
+
+class _Prepared(NamedTuple):
+    data: TrialData
+    values: Floats
+    propensity: Floats
+    design: TrialDesign
+
+
+def fit_trial(
+    trial: Trial,
+    data: TableSource | TrialData,
+    *,
+    link: str = "gp",
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int | None = None,
+    model: "pm.Model | None" = None,
+    priors: "Priors | None" = None,
+    progress: bool | None = None,
+) -> TrialFit:
+    """Sample the posterior of each patient's treatment effect.
+
+    Parameters
+    ----------
+    link : {"gp", "linear"}
+        "gp" adds a curve for each numeric column, and interactions, to the linear model.
+    draws, chains
+        `draws` are per chain.
+    model
+        A PyMC model to sample instead. It must have a Deterministic ``effect``, treatment less
+        control in the outcome's units, for each patient of the two arms.
+    priors
+        Replacements for the built-in priors, by name.
+    """
+    from bayesseq.links import sampling
+    from bayesseq.links.priors import describe_priors
+    from bayesseq.links.trial import model_data, model_key, outcome_model
+
+    sampling.check_sampling(draws, chains)
+    seed = resolve_seed(seed)
+    data, values, propensity, design = _prepare(trial, data, link, seed)
+    incomplete = bool(np.isnan(data.values).any())
+
+    def inputs(imputation: int) -> dict[str, Floats]:
+        table = completed(data, seed, imputation) if incomplete else values
+        with single_blas_thread():
+            features = design.features(table, propensity)
+            return model_data(design, features, data.treated, data.outcome, condense=True)
+
+    options: dict[str, Any]
+    if model is None:
+        model = outcome_model(design, inputs(0), priors)
+        options = {"key": None if priors else model_key(design)}
+        options["imputed"] = inputs if incomplete else None
+    else:
+        _check_model(model, data, priors)
+        options = {"stored": ["effect"]}
+    run = sampling.sample(
+        model, draws=draws, chains=chains, seed=seed, progress=progress, **options
+    )
+    run.convergence.warn()
+    if "effect" in run.posterior:
+        _checked_effects(run.posterior["effect"].to_numpy(), data)
+    return TrialFit(
+        data=data,
+        link=link,
+        seed=seed,
+        design=design,
+        propensity=propensity,
+        priors=describe_priors(model),
+        versions=library_versions(),
+        **run._asdict(),
+    )
+
+
+def build_trial_model(
+    trial: Trial,
+    data: TableSource | TrialData,
+    *,
+    link: str = "gp",
+    priors: "Priors | None" = None,
+) -> "pm.Model":
+    """Return the PyMC model, to inspect or to extend and pass to `fit` as `model`.
+
+    A continuous outcome is standardised in it; its Deterministic ``effect`` is in the outcome's
+    own units. Missing values get one imputation.
+    """
+    from bayesseq.links.trial import add_effect, model_data, outcome_model
+
+    data, _, propensity, design = _prepare(trial, data, link, seed=0)
+    features = design.features(completed(data, 0, imputation=0), propensity)
+    inputs = model_data(design, features, data.treated, data.outcome, condense=False)
+    model = outcome_model(design, inputs, priors)
+    add_effect(model, design, features)
+    return model
+
+
+def trial_from_draws(
+    trial: Trial,
+    data: TableSource | TrialData,
+    draws: ArrayLike,
+    *,
+    link: str = "gp",
+    seed: int | None = None,
+) -> TrialFit:
+    """Make a fit from anyone's posterior draws.
+
+    Parameters
+    ----------
+    draws : (chain, draw, patient)
+        Each patient's expected outcome under treatment less that under control, in the outcome's
+        units (a risk difference if it is binary). The patients are those of the two arms that
+        are kept, in the table's order.
+    link
+        The built-in model that summarises the draws for new patients and is refitted on folds.
+    """
+    seed = resolve_seed(seed)
+    data, _, propensity, design = _prepare(trial, data, link, seed)
+    if isinstance(draws, xr.DataArray) and {"chain", "draw"} <= set(draws.dims):
+        draws = draws.transpose("chain", "draw", ...)
+    effect = _checked_effects(draws, data)
+    shape = effect.shape[0], effect.shape[1]
+    posterior = over_draws(shape, {"effect": (("patient",), effect.reshape(-1, len(data)))})
+    convergence = assess(posterior.isel(patient=evenly(len(data), _PATIENTS_CHECKED)))
+    convergence.warn()
+    return TrialFit(
+        data=data,
+        link=link,
+        seed=seed,
+        design=design,
+        propensity=propensity,
+        posterior=posterior,
+        sample_stats=xr.Dataset(),
+        imputation=np.zeros(shape[1], dtype=int),
+        convergence=convergence,
+        priors="",
+        versions=library_versions(),
+    )
+
+
+def fit_pairs(trial: Trial, data: TableSource, **options: Any) -> dict[tuple[str, str], TrialFit]:
+    """Fit every pair of a trial's arms, with the `options` of `fit`.
+
+    Returns
+    -------
+    dict
+        Fits by (treatment, control). The trial's own `control` and `treatment` keep their roles
+        wherever they appear; otherwise the arm that sorts first is the control.
+    """
+    table = read_table(data, (trial.outcome, trial.arm, *trial.columns))
+    role = {
+        label_key(a): r for a, r in ((trial.control, -1), (trial.treatment, 1)) if a is not None
+    }
+    arms = sorted(arm_levels(trial, table), key=lambda arm: role.get(label_key(arm), 0))
+    if len(arms) < 2:
+        raise InputError(f"Column {quoted(trial.arm)} must have at least two arms.")
+    if len(arms) > 2 and trial.propensity not in (None, "estimate"):
+        raise InputError(
+            'One propensity cannot serve several pairs. Leave it out, set it to "estimate", '
+            "or fit each pair with its own."
+        )
+    return {
+        (treatment, control): fit_trial(
+            trial.model_copy(update={"treatment": treatment, "control": control}), table, **options
+        )
+        for control, treatment in combinations(arms, 2)
+    }
+
+
+def _prepare(trial: Trial, source: TableSource | TrialData, link: str, seed: int) -> _Prepared:
+    if link not in LINKS:
+        raise InputError(f"A trial's link must be one of {list(LINKS)}, not {quoted(link)}.")
+    data = load_trial(trial, source)
+    check_arms(data)
+    if data.binary and not abs(trial.min_benefit) < 1:
+        raise InputError(
+            f"min_benefit is {trial.min_benefit:g}, but for a binary outcome it is a difference "
+            "of probabilities. For 5 percentage points, write 0.05."
+        )
+    values = completed(data, seed)
+    if not np.ptp(values[:, : len(trial.covariates)], axis=0).any():
+        raise InputError("Every covariate is constant, so no rule can use them. Name others.")
+    with single_blas_thread():
+        propensity, notes = propensities(data, values, np.random.default_rng([seed, 4]))
+        design = TrialDesign.fit(data, values, propensity, smooth=link == "gp")
+    return _Prepared(replace(data, notes=(*data.notes, *notes)), values, propensity, design)
+
+
+def _check_model(model: Any, data: TrialData, priors: "Priors | None") -> None:
+    if priors:
+        raise InputError("Give model or priors, not both; build_model takes priors.")
+    if "effect" not in [variable.name for variable in getattr(model, "deterministics", [])]:
+        raise InputError(
+            'model must be a PyMC model with pm.Deterministic("effect", ...): for each patient, '
+            "the expected outcome under treatment less that under control."
+        )
+    if np.isnan(data.values).any():
+        raise InputError(
+            'Your own model cannot be refitted to each imputation. Set missing="drop", or impute '
+            "within the model and pass its draws to from_draws."
+        )
+
+
+def _checked_effects(draws: ArrayLike, data: TrialData) -> Floats:
+    effect = np.asarray(draws)
+    if effect.ndim != 3 or effect.shape[2] != len(data) or effect[..., :1].size < 2:
+        raise InputError(
+            f"Draws of the effect must have the shape (chain, draw, {len(data)}), with a column "
+            f"for each patient kept in the two arms, not {effect.shape}."
+        )
+    if effect.dtype.kind not in "fiu" or not np.isfinite([effect.min(), effect.max()]).all():
+        raise InputError("Draws of the effect must be finite numbers.")
+    if data.binary and max(effect.max(), -effect.min()) > 1:
+        raise InputError(
+            "For a binary outcome, draws of the effect are risk differences, from -1 to 1. "
+            "Turn log-odds into probabilities under each arm, and subtract."
+        )
+    return effect

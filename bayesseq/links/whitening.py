@@ -19,6 +19,8 @@ from bayesseq.links.laplace import Laplace
 
 __all__ = ["whitened_normal", "whitening_data"]
 
+_ROOT_TAU = float(np.sqrt(2 * np.pi))
+
 
 def whitening_data(name: str, approximation: Laplace) -> dict[str, Floats]:
     """The data that `whitened_normal` needs for the variable `name`."""
@@ -32,30 +34,40 @@ def whitening_data(name: str, approximation: Laplace) -> dict[str, Floats]:
 
 
 def whitened_normal(name: str, sd: Any, data: dict[str, Floats], dims: str) -> Any:
-    """Add ``Normal(name, 0, sd)`` to the current model, to be sampled in whitened coordinates."""
+    """Add the vector ``Normal(0, sd)`` to the current model, to be sampled whitened."""
     keys = (f"{name}_{part}" for part in ("information", "evidence", "mixing"))
-    transform = _Whitening(*(pm.Data(key, data[key]) for key in keys))
-    return pm.Normal(name, 0.0, sd, dims=dims, default_transform=transform)
+    # A transform sees only its variable's parameters, so the approximation travels among them.
+    return pm.CustomDist(
+        name,
+        sd,
+        *(pm.Data(key, data[key]) for key in keys),
+        dist=lambda sd, *_: pm.Normal.dist(0.0, sd),
+        logp=lambda value, sd, *_: (-0.5 * (value / sd) ** 2 - pt.log(sd * _ROOT_TAU)).sum(),
+        support_point=lambda variable, size, sd, information, evidence, mixing: pt.zeros_like(sd),
+        signature="(n),(n),(n),(n,n)->(n)",
+        class_name="ZeroMeanNormal",
+        dims=dims,
+        default_transform=_Whitening(),
+    )
 
 
 class _Whitening(Transform):
     name = "whitened"
 
-    def __init__(self, information: Any, evidence: Any, mixing: Any) -> None:
-        self.information, self.evidence, self.mixing = information, evidence, mixing
-
-    def _moments(self, inputs: tuple[Any, ...]) -> tuple[Any, Any]:
-        prior_variance = inputs[-1] ** 2
-        variance = prior_variance / (1 + self.information * prior_variance)
-        return self.evidence * variance, pt.sqrt(variance)
-
     def forward(self, value: Any, *inputs: Any) -> Any:
-        mean, sd = self._moments(inputs)
-        return pt.linalg.solve_triangular(self.mixing, (value - mean) / sd, lower=True)
+        mean, sd, mixing = _conditional(*inputs[1:5])
+        return pt.linalg.solve_triangular(mixing, (value - mean) / sd, lower=True)
 
     def backward(self, value: Any, *inputs: Any) -> Any:
-        mean, sd = self._moments(inputs)
-        return mean + sd * (self.mixing @ value)
+        mean, sd, mixing = _conditional(*inputs[1:5])
+        return mean + sd * (mixing @ value)
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        return pt.log(self._moments(inputs)[1]) + pt.log(pt.diag(self.mixing))
+        _, sd, mixing = _conditional(*inputs[1:5])
+        return pt.log(sd * pt.diag(mixing)).sum()
+
+
+def _conditional(prior_sd: Any, information: Any, evidence: Any, mixing: Any) -> tuple[Any, ...]:
+    """The coefficients' approximate means, sds and Cholesky factor of correlations."""
+    variance = prior_sd**2 / (1 + information * prior_sd**2)
+    return evidence * variance, pt.sqrt(variance), mixing

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bayesseq.arrays import Ints
 from bayesseq.cohort import limits
 from bayesseq.cohort.layout import HEAD_ROWS, find_header, tidy, too_many_cells
-from bayesseq.cohort.messages import LINE
+from bayesseq.cohort.messages import LINE, name_rows
 from bayesseq.cohort.numbers import note_decimal_mark
 from bayesseq.cohort.text import read_text
 from bayesseq.errors import InputError
@@ -39,7 +40,13 @@ def read_delimited(path: Path, wanted: Collection[str]) -> pd.DataFrame:
     grid = _parse(text, delimiter, width, path)
     grid.index = _line_numbers(grid, line_count)
     table = tidy(head[header.position], grid.iloc[header.position + 1 :], ragged=True)
-    note_decimal_mark(table, delimiter)
+    mark = note_decimal_mark(table, delimiter)
+    if delimiter == "," and (",\n" in text or text.endswith(",")):
+        # "0,12,," under three names is a stray comma, or a decimal comma that shifted the row.
+        # Only a program that writes decimal points and ends every row so is taken on trust.
+        long = _row_lengths(text)[grid.index.get_indexer(table.index)] > len(head[header.position])
+        if long.any() and not (long.all() and mark == "."):
+            raise InputError(too_many_cells(name_rows(table.index[long])))
     return table
 
 
@@ -73,6 +80,15 @@ def _parse(text: str, delimiter: str, width: int, path: Path) -> pd.DataFrame:
             line = int(open_quote[1]) + 1
             raise InputError(f"{path}: a quote in line {line} is never closed.") from error
         raise InputError(f"Cannot read {path} as a table: {error}") from error
+
+
+def _row_lengths(text: str) -> Ints:
+    """Count each row's cells, which pandas hides by padding."""
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8")
+    try:
+        return np.fromiter(map(len, csv.reader(lines, skipinitialspace=True)), dtype=np.intp)
+    except csv.Error as error:
+        raise InputError(f"A cell is enormous ({error}). Is a quote left open?") from error
 
 
 def _line_numbers(grid: pd.DataFrame, line_count: int) -> pd.Index:

@@ -56,7 +56,7 @@ def impute(
         Encoded values, NaN where missing.
     columns : sequence of Column
     outcome : array of shape (patients,) or (patients, k)
-        Fully observed predictors: the outcome and, in a trial, the arm.
+        Fully observed predictors: the outcome and, in a trial, the arm; k may be 0.
     rng : Generator
 
     Returns
@@ -70,7 +70,7 @@ def impute(
         return completed
     for j in np.flatnonzero(gaps.all(axis=0)).tolist():
         raise InputError(f"Column {quoted(columns[j].name)} has no value to impute from.")
-    known, strata = _outcome_terms(np.asarray(outcome, dtype=np.float64).reshape(len(gaps), -1))
+    known, strata = _outcome_terms(np.column_stack([np.asarray(outcome, dtype=np.float64)]))
     scales, codes = zip(*map(_scale, completed.T, [c.kind for c in columns]), strict=True)
     owner = np.repeat(np.arange(len(columns)), [scale.features.shape[1] for scale in scales])
     curved = np.array([len(scale.distinct) > 2 for scale in scales])
@@ -117,7 +117,8 @@ def _scale(column: Floats, kind: str) -> tuple[_Scale, Ints]:
 
 def _outcome_terms(outcome: Floats) -> tuple[Floats, Ints]:
     """Return the outcomes with their products, and the groups that the binary ones form."""
-    parts, strata = [], np.zeros(len(outcome), dtype=np.intp)
+    parts: list[Floats] = [np.empty((len(outcome), 0))]
+    strata = np.zeros(len(outcome), dtype=np.intp)
     for column in outcome.T:
         scale, codes = _scale(column, "numeric")
         parts.append(scale.features[codes])

@@ -105,6 +105,6 @@ def too_many_cells(rows: str) -> str:
     """Explain rows that are longer than the header."""
     return (
         f"There are more cells than the header has names in {rows}. Put quotes round values "
-        "that hold the separator, such as decimal commas, and give every column a name "
-        "(in R, write with row.names = FALSE)."
+        "that hold the separator, such as decimal commas, remove stray separators, "
+        "and give every column a name (in R, write with row.names = FALSE)."
     )

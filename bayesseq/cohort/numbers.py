@@ -40,8 +40,8 @@ def _marks(point: Bools, comma: Bools) -> set[str]:
     return {mark for mark, only in [(".", point & ~comma), (",", comma & ~point)] if only.any()}
 
 
-def note_decimal_mark(table: pd.DataFrame, delimiter: str | None = None) -> None:
-    """Record how a file's text cells write decimals, which settles those such as 1.234."""
+def note_decimal_mark(table: pd.DataFrame, delimiter: str | None = None) -> str | None:
+    """Record and return how a file's text cells write decimals, which settles 1.234."""
     sample = table.head(_SAMPLED_CELLS // table.shape[1] + 1).to_numpy().ravel()
     text = pd.Series([cell.strip() for cell in sample if isinstance(cell, str)], dtype=str)
     marks = _marks(_matches(text, _WITH_POINT), _matches(text, _WITH_COMMA))
@@ -49,6 +49,7 @@ def note_decimal_mark(table: pd.DataFrame, delimiter: str | None = None) -> None
         table.attrs[_DECIMAL] = marks.pop()
     elif delimiter == ";" or (marks and delimiter != ","):
         table.attrs[_DECIMAL] = _UNSURE
+    return table.attrs.get(_DECIMAL)
 
 
 def parse_numbers(cells: pd.Series, missing_codes: Collection[str] = ()) -> tuple[Floats, Bools]:
@@ -105,7 +106,8 @@ def _from_text(cells: pd.Series, blanks: list[str]) -> tuple[Floats, Bools]:
     if cells.attrs.get(_DECIMAL, ".") == ".":
         try:  # a clean column needs no patterns
             clean = pa.array(text)
-            return _cast(pc.if_else(pc.equal(clean, ""), None, clean)), np.zeros(len(text), bool)
+            absent = pc.is_in(clean, pa.array([*blanks, *map(str.upper, blanks)]))
+            return _cast(pc.if_else(absent, None, clean)), np.zeros(len(text), dtype=bool)
         except pa.ArrowInvalid:
             pass
     text = text.fillna("").str.strip().str.lower()

@@ -20,7 +20,7 @@ _SETTINGS = {
     Study: ["budget", "max_reach", "assurance", "fpr_within", *_SAMPLING],
     Trial: ["kernel", *_SAMPLING],
 }
-_LINKS = {Study: ("gp", "logistic"), Trial: ("gp", "linear", "logistic")}
+_LINKS = {Study: ("gp", "logistic"), Trial: ("gp", "linear")}
 
 
 class StudyFile(Record):

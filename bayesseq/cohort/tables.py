@@ -108,7 +108,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _read_workbook(path: Path, wanted: Collection[str]) -> pd.DataFrame:
     with _reading(path), pd.ExcelFile(path) as book:
-        cells = partial(book.parse, header=None, dtype=object, na_filter=False)
+        cells = partial(pd.read_excel, book, header=None, dtype=object, na_filter=False)
         headers = {
             sheet: find_header(cells(sheet, nrows=HEAD_ROWS).to_numpy().tolist(), wanted)
             for sheet in book.sheet_names

@@ -2,6 +2,7 @@
 
 import gzip
 import zlib
+from math import inf
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -33,7 +34,8 @@ def read_text(path: Path, limit: int) -> str:
             f"Cannot read {path}: {getattr(error, 'strerror', None) or error}."
         ) from error
     check_limit(len(data), limit, f"bytes in {path}", _REMEDY)
-    decoded = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    # A table is not prose: with so small a sample, validity decides and not the look of the text.
+    decoded = from_bytes(data, steps=1, chunk_size=1, threshold=inf, cp_isolation=_ENCODINGS).best()
     if decoded is None or "\0" in (text := str(decoded)):
         raise InputError(f"{path} is not a text file. Save it as UTF-8, or correct its extension.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -12,6 +12,7 @@ _HOMES = {
     "Step": "cohort",
     "Study": "cohort",
     "Trial": "cohort",
+    "cross_validate": "validation",
     "fit_pairs": "treatment",
 }
 _MODULES = {"baselines": "baselines", "synthetic": "cohort.synthetic"}

@@ -1,0 +1,401 @@
+"""Cross-validation of the whole procedure, from fitting the risks to choosing the protocol."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv, ndtri
+
+import bayesseq
+from bayesseq.arrays import Bools, Floats, Ints
+from bayesseq.baselines import plug_in
+from bayesseq.baselines.common import problem_of, shares_of
+from bayesseq.baselines.smoothers import ESTIMATORS
+from bayesseq.cohort import Cohort, Study, TableSource, find_column, load_cohort, read_table
+from bayesseq.cohort.levels import read_levels
+from bayesseq.cohort.limits import check_limit
+from bayesseq.cohort.messages import counted, name_rows, quoted, suggest
+from bayesseq.draws import resolve_seed
+from bayesseq.errors import ConvergenceWarning, InputError
+from bayesseq.parallel import map_tasks
+from bayesseq.progress import progress_bar
+from bayesseq.rules.treatment_scores import assign_folds
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+__all__ = ["CrossValidation", "cross_validate", "held_out", "summarise"]
+
+MAX_FITS = 2_000
+METHODS = ("protocol", *ESTIMATORS)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation:
+    """Held-out performance; see `cross_validate`.
+
+    Attributes
+    ----------
+    pooled : DataFrame
+        By method: `tpr`, `fpr` and `expected_cost`, each with ``_lower`` and ``_upper`` limits,
+        and the counts of `patients`, `cases` and `undecided` patients in one repeat.
+    folds : DataFrame
+        The same by method, repeat and fold, and whether that fold's sampler `converged`.
+        A rate is NaN in a fold with nobody to measure it on.
+    decisions : DataFrame
+        What each fold's rule decided for each held-out patient, beside the `outcome`.
+    seed : int
+        Repeats the run.
+    """
+
+    pooled: pd.DataFrame
+    folds: pd.DataFrame
+    decisions: pd.DataFrame
+    description: str
+    ci_prob: float
+    seed: int
+    notes: tuple[str, ...]
+
+    @property
+    def converged(self) -> bool:
+        """Whether the sampler converged in every fold."""
+        return bool(self.folds["converged"].all())
+
+    def __repr__(self) -> str:
+        heading = f"{self.description}; {100 * self.ci_prob:g}% intervals."
+        tables = [_readable(self.pooled)]
+        if self.folds.index.levshape[1] == 1 and self.folds.index.levshape[2] <= 10:
+            tables.append(_readable(self.folds.droplevel("repeat")))
+        return "\n\n".join([heading, *tables, *self.notes])
+
+
+class _Fold(NamedTuple):
+    repeat: int
+    name: int | str
+    held_out: Bools
+    seed: int
+
+
+def cross_validate(
+    study: Study,
+    cohort: TableSource | Cohort,
+    *,
+    budget: float | None = None,
+    max_reach: Mapping[str, float] | None = None,
+    folds: int | None = None,
+    by: str | None = None,
+    repeats: int = 1,
+    methods: str | Sequence[str] = "protocol",
+    ci_prob: float = 0.9,
+    seed: int | None = None,
+    workers: int = 1,
+    client: "Client | None" = None,
+    **options: Any,
+) -> CrossValidation:
+    """Fit and choose a protocol without each fold, and apply it to that fold's patients.
+
+    A held-out patient who lacks a test that the rule orders, or has a category there that its
+    training patients did not, stays undecided. Rates are then those of the decided patients, and
+    the intervals widen to allow for any decision about the rest.
+
+    Parameters
+    ----------
+    study, cohort
+        As for `fit`.
+    budget, max_reach
+        As for ``Fit.protocol``.
+    folds
+        By default 5, each with the same share of cases; with `by`, one for each group.
+    by
+        A column, such as the site, whose groups are held out whole.
+    repeats
+        How many times to draw the folds.
+    methods
+        "protocol", and any of the plug-in estimators "linear", "local0" and "local1". All get the
+        same folds.
+    ci_prob
+        The probability of the intervals. They reflect the number of patients, whatever `repeats`.
+    seed
+        Decides the folds and the samplers' seeds.
+    workers, client
+        Run the folds in this many local processes, or on a Dask client, with the same results.
+    **options
+        Passed to ``Fit.protocol`` (such as `assurance`) or `fit` (such as `link` and `draws`).
+    """
+    if not isinstance(study, Study):
+        raise InputError(
+            "cross_validate needs a Study. A treatment rule's performance is already cross-fitted."
+        )
+    if not 0 < ci_prob < 1:
+        raise InputError(f"ci_prob must be above 0 and below 1, not {quoted(ci_prob)}.")
+    seed = resolve_seed(seed)
+    patients, groups = _load(study, cohort, by)
+    problem_of(study, patients.outcome, budget, max_reach)  # refuse a bad limit before any fit
+    plan = _plan(patients.outcome, groups, folds, repeats, seed)
+    limit = {"budget": budget, "max_reach": max_reach}
+    procedure = _procedure(
+        study, limit, [methods] if isinstance(methods, str) else methods, options
+    )
+
+    run = partial(_run_fold, study, patients, procedure)
+    tables = []
+    with progress_bar("Cross-validating", len(plan)) as report:
+        for table in map_tasks(run, plan, workers=workers, client=client):
+            tables.append(table)
+            report(len(tables))
+    decisions = pd.concat(tables)
+    by_fold = decisions.groupby(["method", "repeat", "fold"], sort=False)
+    per_fold = by_fold.apply(summarise, study, ci_prob).assign(converged=by_fold["converged"].all())
+    pooled = decisions.groupby("method", sort=False).apply(summarise, study, ci_prob, repeats)
+    counts = {"patients": int, "cases": int}
+    description = (
+        f"Held-out performance of {counted(len(patients), 'patient')} in {len(plan) // repeats} "
+        + ("stratified folds" if by is None else f"folds by {by}")
+        + (f", repeated {repeats} times" if repeats > 1 else "")
+    )
+    return CrossValidation(
+        pooled.astype(counts),
+        per_fold.astype(counts).sort_index(),
+        decisions.drop(columns="converged"),
+        description,
+        ci_prob,
+        seed,
+        (*_caveats(per_fold, len(plan)), *patients.notes),
+    )
+
+
+class _Groups(NamedTuple):
+    codes: Ints
+    names: list[str]
+
+
+def _load(
+    study: Study, data: TableSource | Cohort, by: str | None
+) -> tuple[Cohort, _Groups | None]:
+    if by is None:
+        return load_cohort(study, data), None
+    if isinstance(data, Cohort):
+        raise InputError(f"by={quoted(by)} needs the table itself: pass a DataFrame or a path.")
+    table = read_table(data, [by, study.outcome, *study.columns])
+    cohort = load_cohort(study, table)
+    cells = find_column(table, by).iloc[cohort.rows]
+    levels = read_levels(cells)
+    if (blank := levels.codes < 0).any():
+        raise InputError(
+            f"by: column {quoted(by)} is blank in {name_rows(cells.index[blank])}. "
+            "Fill it in, or remove those rows."
+        )
+    if len(levels.keys) < 2:
+        raise InputError(
+            f"by: column {quoted(by)} is {quoted(levels.spellings[0])} for every patient in the "
+            "study, so no group can be held out. Choose another column, or check `where`."
+        )
+    return cohort, _Groups(levels.codes, levels.spellings)
+
+
+def _plan(
+    outcome: Ints, groups: _Groups | None, folds: int | None, repeats: int, seed: int
+) -> list[_Fold]:
+    units = len(outcome) if groups is None else len(groups.names)
+    count = folds if folds is not None else 5 if groups is None else units
+    if not isinstance(count, Integral) or not 2 <= count <= units:
+        raise InputError(f"folds must be a whole number from 2 to {units:,}, not {quoted(count)}.")
+    if not isinstance(repeats, Integral) or repeats < 1:
+        raise InputError(f"repeats must be a whole number of at least 1, not {quoted(repeats)}.")
+    check_limit(count * repeats, MAX_FITS, "fits", "Use fewer folds or repeats.")
+    one_each = groups is not None and count == units
+    if one_each and repeats > 1:
+        raise InputError("With one fold for each group every repeat is the same; use repeats=1.")
+
+    rng, plan = np.random.default_rng(seed), []
+    for repeat in range(1, repeats + 1):
+        if groups is None:
+            assigned = assign_folds(outcome == 1, count, rng)
+        else:
+            assigned = groups.codes if one_each else (rng.permutation(units) % count)[groups.codes]
+        for fold in range(count):
+            name = groups.names[fold] if groups and one_each else fold + 1
+            if not np.ptp(outcome[assigned != fold]):
+                raise InputError(
+                    f"Without fold {quoted(name)} the patients left all have the same outcome, so "
+                    "there is nothing to train on. Choose other folds."
+                )
+            plan.append(_Fold(repeat, name, assigned == fold, int(rng.integers(2**31))))
+    return plan
+
+
+# Takes the training patients and a seed; gives each method's rule, and whether its fit converged.
+type _Procedure = Callable[[Cohort, int], dict[str, tuple[Any, bool]]]
+
+
+def _procedure(
+    study: Study, limit: Mapping[str, Any], methods: Sequence[str], options: Mapping[str, Any]
+) -> _Procedure:
+    for method in methods or [""]:
+        if method not in METHODS:
+            raise InputError(f"methods: there is no {quoted(method)}. {suggest(method, METHODS)}")
+    if "protocol" not in methods:
+        if options:
+            raise InputError(
+                f'{quoted(next(iter(options)))} applies only to the method "protocol".'
+            )
+        return partial(_estimate, study, limit, methods, {}, {})
+    of_fit, of_protocol = _keywords(bayesseq.fit), _keywords(bayesseq.Fit.protocol)
+    for name in options:
+        if name not in of_fit + of_protocol:
+            known = {*of_fit, *of_protocol, *_keywords(cross_validate)}
+            raise InputError(f"There is no option {quoted(name)}. {suggest(name, sorted(known))}")
+    fitting = {name: value for name, value in options.items() if name in of_fit}
+    choosing = {name: value for name, value in options.items() if name not in of_fit}
+    return partial(_estimate, study, limit, methods, fitting, choosing)
+
+
+def _keywords(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [each.name for each in parameters if each.default is not each.empty]
+
+
+def _estimate(
+    study: Study,
+    limit: Mapping[str, Any],
+    methods: Sequence[str],
+    fitting: Mapping[str, Any],
+    choosing: Mapping[str, Any],
+    training: Cohort,
+    seed: int,
+) -> dict[str, tuple[Any, bool]]:
+    # The plug-ins come first, so that one that refuses the cohort does so before any sampling.
+    rules: dict[str, tuple[Any, bool]] = {
+        name: (plug_in(study, training, estimator=name, **limit), True)
+        for name in ESTIMATORS
+        if name in methods
+    }
+    if "protocol" in methods:
+        fit = bayesseq.fit(study, training, seed=seed, **fitting)
+        rules["protocol"] = fit.protocol(**limit, **choosing), fit.convergence.converged
+    return {name: rules[name] for name in methods}
+
+
+def _run_fold(study: Study, cohort: Cohort, procedure: _Procedure, fold: _Fold) -> pd.DataFrame:
+    training, testing = cohort.take(~fold.held_out), cohort.take(fold.held_out)
+    try:
+        rules = procedure(training, fold.seed)
+    except InputError as error:
+        raise InputError(f"Training without fold {quoted(fold.name)}: {error}") from error
+    return pd.concat(
+        held_out(rule, training, testing).assign(
+            method=method, repeat=fold.repeat, fold=fold.name, converged=converged
+        )
+        for method, (rule, converged) in rules.items()
+    )
+
+
+def held_out(rule: Any, training: Cohort, testing: Cohort) -> pd.DataFrame:
+    """A rule's decisions for the `testing` patients, beside their `outcome`.
+
+    A category that no `training` patient had counts as a missing result: in use, ``decide`` would
+    refuse it.
+    """
+    table = pd.DataFrame(testing.values, columns=[column.name for column in testing.columns])
+    for column, seen in zip(testing.columns, training.values.T, strict=True):
+        if column.levels:
+            known = {code: column.levels[int(code)] for code in np.unique(seen[~np.isnan(seen)])}
+            table[column.name] = table[column.name].map(known)
+    decisions = rule.decide(table).assign(outcome=testing.outcome)
+    return decisions.set_axis(testing.labels.to_flat_index().rename("patient"))
+
+
+def summarise(
+    decisions: pd.DataFrame, study: Study, ci_prob: float = 0.9, repeats: int = 1
+) -> pd.Series:
+    """TPR, FPR and cost with intervals, from `held_out` rows: `repeats` for each patient."""
+    case = decisions["outcome"].to_numpy() == 1
+    referred = (decisions["action"] == "refer").to_numpy()
+    undecided = (decisions["action"] == "test").to_numpy()
+    tail = (1 - ci_prob) / 2
+
+    # An undecided patient costs at least the test that was ordered, and at most everything.
+    ordered = decisions["next_test"].map({step.name: step.cost for step in study.steps})
+    least = decisions["cost_so_far"].to_numpy() + np.nan_to_num(ordered.to_numpy(dtype=float))
+    least += study.referral_cost * referred
+    most = np.where(undecided, study.costs.sum() + study.referral_cost, least)
+    if np.ptp(case.astype(int)):
+        shares = shares_of(study, case.astype(int))
+    else:
+        shares = np.full(len(case), np.nan if study.prevalence else 1 / len(case))
+
+    def margin(costs: Floats) -> float:
+        return -ndtri(tail) * np.sqrt(repeats) * np.linalg.norm(shares * (costs - shares @ costs))
+
+    estimates = {
+        "tpr": _rate(referred[case], undecided[case], repeats, tail),
+        "fpr": _rate(referred[~case], undecided[~case], repeats, tail),
+        "expected_cost": (
+            shares @ least,
+            np.maximum(shares @ least - margin(least), study.costs[0]),
+            shares @ most + margin(most),
+        ),
+    }
+    row = {
+        name + suffix: value
+        for name, values in estimates.items()
+        for suffix, value in zip(("", "_lower", "_upper"), values, strict=True)
+    }
+    counts = {"patients": len(case), "cases": case.sum(), "undecided": undecided.sum()}
+    return pd.Series(row | {name: count / repeats for name, count in counts.items()}, dtype=float)
+
+
+def _rate(referred: Bools, undecided: Bools, repeats: int, tail: float) -> tuple[float, ...]:
+    """The share referred among the decided, and Jeffreys limits for the worst and best case."""
+    if not len(referred):
+        return np.nan, np.nan, np.nan
+    yes, unknown = referred.sum() / repeats, undecided.sum() / repeats
+    no = np.sum(~referred & ~undecided) / repeats
+    return (
+        yes / (yes + no) if yes + no else np.nan,
+        betaincinv(yes + 0.5, no + unknown + 0.5, tail) if yes else 0.0,
+        betaincinv(yes + unknown + 0.5, no + 0.5, 1 - tail) if no else 1.0,
+    )
+
+
+def _caveats(per_fold: pd.DataFrame, fits: int) -> list[str]:
+    """What a reader must know; poor convergence is also raised as a warning."""
+    caveats = []
+    if poor := int((~per_fold["converged"]).sum()):
+        caveats.append(
+            f"NOT CONVERGED in {poor} of {fits} folds. Do not rely on these results; "
+            "run again with more draws or a simpler model."
+        )
+        warnings.warn(caveats[-1], ConvergenceWarning, stacklevel=3)
+    if per_fold["undecided"].any():
+        caveats.append(
+            "Undecided patients lacked a test that the rule ordered, or had a category unseen in "
+            "training. TPR and FPR leave them out and may be biased, and the cost counts their "
+            "tests up to that one; the intervals allow for any decision about them."
+        )
+    return caveats
+
+
+def _readable(table: pd.DataFrame) -> str:
+    def interval(name: str, form: str) -> list[str]:
+        triples = table[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()
+        texts = (f"{mid:{form}} ({low:{form}}–{high:{form}})" for mid, low, high in triples)
+        return [text.replace("nan (nan–nan)", "–").replace("nan", "–") for text in texts]
+
+    digits = ",.0f" if table["expected_cost"].max() >= 100 else ".2f"
+    shown = {
+        "TPR": interval("tpr", ".2f"),
+        "FPR": interval("fpr", ".2f"),
+        "cost": interval("expected_cost", digits),
+        "patients": table["patients"],
+        "cases": table["cases"],
+    }
+    if table["undecided"].any():
+        shown["undecided"] = table["undecided"].map("{:g}".format)
+    return pd.DataFrame(shown, table.index).to_string()

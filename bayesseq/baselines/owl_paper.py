@@ -117,7 +117,7 @@ def owl(
         support = slopes[0] != 0 if kernel == "gaussian" else slice(None)
         boundary = Boundary(
             basis=basis,
-            weights=[1 / bandwidth] * x.shape[1],
+            weights=(1 / bandwidth,) * x.shape[1],
             centres=(x[support] / bandwidth).tolist() if kernel == "gaussian" else (),
             slopes=slopes[0, support].tolist(),
             intercept=intercepts[0],

@@ -44,7 +44,7 @@ def model_key(design: TrialDesign) -> Hashable:
 
 def model_data(
     design: TrialDesign, features: Features, treated: Bools, outcome: Floats, *, condense: bool
-) -> dict[str, Floats]:
+) -> dict[str, np.ndarray]:
     """The values of the model's ``pm.Data`` for one complete table.
 
     With `condense`, a continuous outcome's rows are rotated until all but a few are zero, and
@@ -75,7 +75,7 @@ def model_data(
 
 
 def outcome_model(
-    design: TrialDesign, data: dict[str, Floats], priors: Priors | None = None
+    design: TrialDesign, data: dict[str, np.ndarray], priors: Priors | None = None
 ) -> pm.Model:
     """Build the model of the outcome: normal in standard units, or Bernoulli."""
     priors = check_priors(priors, DEFAULT_PRIORS)

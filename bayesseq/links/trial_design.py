@@ -18,7 +18,8 @@ from bayesseq.basis import Basis
 from bayesseq.cohort import Column, TrialData
 from bayesseq.cohort.limits import check_limit
 from bayesseq.links.design import Design, design
-from bayesseq.links.laplace import Laplace, empirical_bayes
+from bayesseq.links.laplace import Laplace
+from bayesseq.links.trial_horseshoe import approximate_horseshoe
 
 __all__ = ["MAX_CELLS", "MAX_FEATURES", "PARTS", "Features", "TrialDesign"]
 
@@ -87,7 +88,8 @@ class TrialDesign(NamedTuple):
         """The features of complete `values`."""
         baseline = self.baseline.matrix(_baseline_table(values, propensity))
         effect = self.effect.matrix(values)
-        return Features(*(np.insert(m, 0, 1.0, axis=1) for m in (baseline, effect)), propensity)
+        baseline, effect = (np.insert(part, 0, 1.0, axis=1) for part in (baseline, effect))
+        return Features(baseline, effect, propensity)
 
     def standardise(self, outcome: Floats) -> Floats:
         """The outcome as the model sees it."""
@@ -108,13 +110,13 @@ class TrialDesign(NamedTuple):
         return self.unit * own / np.sqrt(sizes[group][self.blocks()])
 
     def approximate(self, regressors: Floats, outcome: Floats) -> Laplace:
-        """Fit by empirical Bayes: deterministic, and quick enough to repeat on every fold."""
+        """Fit without sampling, quickly enough to repeat on every fold."""
         at = [0, len(self.baseline.block)]
-        return empirical_bayes(
+        return approximate_horseshoe(
             regressors,
             self.standardise(outcome),
             binary=self.binary,
-            start_sd=np.insert(0.25 * self.amplitude(), at, 1.25 * self.unit),
+            amplitude=np.insert(self.amplitude(), at, 1.25 * self.unit),
             block=np.insert(self.blocks(), at, -1),
             group=np.unique(self.groups(), return_inverse=True)[1],
         )

@@ -23,7 +23,8 @@ def evaluation_data(
     propensity: float | str | None,
 ) -> TrialData:
     """Read another trial's arms and outcome as in training. Its gaps are never imputed."""
-    keys = trial.model_dump() | {"control": arm_labels[0], "treatment": arm_labels[1]}
+    keys = trial.model_dump()
+    keys["control"], keys["treatment"] = arm_labels
     if coding.binary:
         keys |= {"positive": coding.positive, "negative": coding.negative}
     elif trial.declared_kind(trial.outcome) is None:

@@ -75,7 +75,7 @@ def check_arms(data: TrialData) -> None:
     for label, size in zip(data.arm_labels, np.bincount(data.treated, minlength=2), strict=True):
         if size < MIN_ARM:
             raise InputError(
-                f"Arm {quoted(label)} has {counted(size, 'patient')}; each arm needs at least "
+                f"Arm {quoted(label)} has {counted(int(size), 'patient')}; each arm needs at least "
                 f"{MIN_ARM}. Check `arm`, `where` and `missing`."
             )
 

@@ -33,7 +33,7 @@ class CrossFit(NamedTuple):
 
 
 def cross_fit(effects: Effects) -> CrossFit:
-    """Refit by empirical Bayes without each fold, and score the fold's patients."""
+    """Refit, approximately, without each fold, and score the fold's patients."""
     data, design, features = effects.data, effects.design, effects.features
     count = 10 if len(data) < _MANY_PATIENTS else 4
     folds = assign_folds(data.treated, count, np.random.default_rng([effects.seed, 3]))

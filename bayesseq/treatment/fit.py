@@ -150,7 +150,7 @@ class TrialFit:
     def __repr__(self) -> str:
         data, (chains, draws) = self.data, self._effects.shape
         control, treatment = (
-            f"{quoted(label)} ({counted(size, 'patient')})"
+            f"{quoted(label)} ({counted(int(size), 'patient')})"
             for label, size in zip(data.arm_labels, np.bincount(data.treated), strict=True)
         )
         kind = "binary" if data.binary else "continuous"
@@ -164,7 +164,7 @@ class TrialFit:
                 f"{counted(chains, 'chain')} of {draws:,} draws, {source}, seed {self.seed}",
                 str(self.convergence),
                 *data.notes,
-                data.describe().assign(role=roles).rename_axis(None).to_string(max_rows=30),
+                data.describe().assign(role=roles).rename_axis(None).to_string(),
             ]
         )
 

@@ -98,7 +98,7 @@ def fields_of(tree: xr.DataTree) -> dict[str, Any]:
         raise InputError(f"These are not the whole results of a trial: {error}") from error
 
 
-def _fields(tree: xr.DataTree) -> dict[str, Any]:
+def _fields(tree: Any) -> dict[str, Any]:
     described = _Description.model_validate_json(tree.attrs["description"])
     constant, arrays = tree["constant_data"], tree["design"]
     rows, propensity = constant["patient"].values, constant["propensity"].values

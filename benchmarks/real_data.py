@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 
 import bayesseq as bs
-from bayesseq.baselines.estimator import smooth
 from bayesseq.baselines.smoothers import ESTIMATORS
 from bayesseq.cohort import Cohort, load_cohort
 from bayesseq.rules.treatment_scores import assign_folds
@@ -68,14 +67,10 @@ def _rules(
     """Each of the method's rules under each limit, after the limit's name and its own."""
     study = training.study
     if task.method == "baselines":
-        variants = {name: smooth(study, training, name) for name in ESTIMATORS}
-        # With many columns the dual's maximum misses the constraints; these two enforce them.
-        split = bs.baselines.plug_in(study, training, split=0.5, seed=task.seed).smoothed
-        variants["linear, constraints met on half"] = split
-        variants["linear, constraints met in sample"] = smooth(
-            study, training, "linear", validation=training
-        )
-        for variant, smoothed in variants.items():
+        variants = {name: {"estimator": name} for name in ESTIMATORS}
+        variants |= {f"linear, split={split}": {"split": split} for split in (0, 0.5)}
+        for variant, options in variants.items():
+            smoothed = bs.baselines.plug_in(study, training, seed=task.seed, **options).smoothed
             label = f"plug-in, {variant}"
             yield from ((name, label, smoothed.rule(**limit)) for name, limit in limits.items())
         return

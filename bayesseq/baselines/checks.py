@@ -55,7 +55,7 @@ def coefficients(
     if not bootstrap:
         return table
     rng = np.random.default_rng(resolve_seed(seed))
-    parts = [part for part in (rule.cohort, rule.smoothed.validation) if part is not None]
+    parts = rule.smoothed.parts
     refits = (rule.refit(*(_resample(part, rng) for part in parts)) for _ in range(bootstrap))
     draws = np.array([list(_terms(refit).values()) for refit in refits])
     lower, upper = np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
@@ -160,7 +160,7 @@ def outlier_check(
     """
     if not 0 < level < 1:
         raise InputError(f"level must be above 0 and below 1, not {level!r}.")
-    parts = [part for part in (rule.cohort, rule.smoothed.validation) if part is not None]
+    parts = rule.smoothed.parts
     values = np.concatenate([part.values for part in parts])
     labels = parts[0].labels.append([part.labels for part in parts[1:]])
     numeric = {c.name: values[:, j] for j, c in enumerate(rule.cohort.columns) if not c.levels}

@@ -32,7 +32,7 @@ class Smoothed:
     """The part of the plug-in estimator that no limit affects: one smoother for each step.
 
     The smoothers are fitted to `cohort`. With `validation`, the multipliers solve the constraint
-    equations on those other patients. `bandwidth` is the caller's, or None if GCV chose.
+    equations on those patients. `bandwidth` is the caller's, or None if GCV chose.
     """
 
     study: Study
@@ -50,6 +50,13 @@ class Smoothed:
     def risk(self) -> Floats:
         """(step, patient): the fitted mu_t."""
         return np.array([smoother.fitted(self.outcome) for smoother in self.smoothers])
+
+    @property
+    def parts(self) -> tuple[Cohort, ...]:
+        """The training patients: one part, or the two of a split sample."""
+        if self.validation is None or self.validation is self.cohort:
+            return (self.cohort,)
+        return self.cohort, self.validation
 
     def features(self, step: int, values: Floats) -> Floats:
         """The features of encoded patients at `step`."""
@@ -148,6 +155,7 @@ class PlugIn(Baseline):
     def refit(self, cohort: Cohort, validation: Cohort | None = None) -> "PlugIn":
         """The same estimator and limit on other patients."""
         made = self.smoothed
+        validation = cohort if made.validation is made.cohort else validation
         smoothed = smooth(self.study, cohort, made.estimator, made.bandwidth, validation)
         return smoothed.rule(budget=self.budget, max_reach=self.max_reach)
 
@@ -205,7 +213,8 @@ def plug_in(
         minimises the GCV score of mu_t, and serves v_t too.
     split
         Set this share of the patients aside, and choose the multipliers so that the constraints
-        hold on them: the variant of the paper's section 5.
+        hold on them: the variant of the paper's section 5. With 0, nobody is set aside and the
+        constraints hold on the training patients. By default the multipliers maximise the dual.
     seed
         Decides the split.
     """
@@ -234,8 +243,10 @@ def smooth(
 
 def _split(cohort: Cohort, share: float, seed: int | None) -> tuple[Cohort, Cohort]:
     """Set aside the same share of the cases and of the controls."""
-    if not 0 < share < 1:
-        raise InputError(f"split is a share of the patients, above 0 and below 1, not {share!r}.")
+    if not 0 <= share < 1:
+        raise InputError(f"split is a share of the patients, from 0 to below 1, not {share!r}.")
+    if share == 0:
+        return cohort, cohort
     rng = np.random.default_rng(resolve_seed(seed))
     aside = np.zeros(len(cohort), dtype=bool)
     for label, noun in enumerate(("controls", "cases")):

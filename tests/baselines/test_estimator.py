@@ -113,6 +113,14 @@ def test_the_split_variant_meets_the_constraints_on_the_patients_set_aside(estim
     assert (decided["step"] == "second").mean() == pytest.approx(0.25, abs=0.01)
 
 
+def test_without_a_split_the_constraints_can_be_met_in_sample():
+    rule = plug_in(STUDY, COHORT, max_reach={"MPS2": 0.95, "MRI": 0.285}, split=0)
+    for version in (rule, rule.refit(rule.cohort)):
+        decided = version.decide(COHORT)
+        assert (decided["action"] == "refer")[COHORT["cancer"] == 1].sum() == 142
+        assert (decided["step"] == "MRI").mean() == pytest.approx(0.285, abs=0.01)
+
+
 def test_patients_without_later_tests_are_told_the_next_one():
     rule = plug_in(STUDY, COHORT, budget=2000, estimator="local0")
     early, full = rule.decide(COHORT[["pcpt"]]), rule.decide(COHORT)

@@ -15,6 +15,7 @@ __all__ = [
     "FORMAT",
     "FORMAT_VERSION",
     "build_tree",
+    "further_groups",
     "library_versions",
     "over_draws",
     "read_tree",
@@ -23,6 +24,7 @@ __all__ = [
 
 FORMAT = "bayesseq-results"
 FORMAT_VERSION = 1
+_OWN = ("posterior", "sample_stats", "observed_data", "constant_data", "design")
 _LIBRARIES = ("pymc", "nutpie", "arviz", "numpy", "numba")
 
 
@@ -65,6 +67,11 @@ def build_tree(
             raise InputError(f"The group {name!r} must be a Dataset, not {type(group).__name__}.")
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": kind}
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs={**header, **attrs}), **own, **extra})
+
+
+def further_groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    """The groups of a fit's tree that are results, as against parts of the fit itself."""
+    return {name: node.to_dataset() for name, node in tree.children.items() if name not in _OWN}
 
 
 def write_tree(tree: xr.DataTree, path: PathLike) -> None:

@@ -5,11 +5,13 @@ from difflib import get_close_matches
 from typing import Any
 
 import pymc as pm
+import xarray as xr
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from bayesseq.errors import InputError
 
-__all__ = ["Priors", "add_prior", "check_priors", "describe_priors"]
+__all__ = ["Priors", "add_prior", "check_priors", "describe_priors", "top_level_log_prior"]
 
 type Priors = Mapping[str, Callable[..., Any]]
 """Variable names to functions that create them, called as ``prior(name, dims=dims)``."""
@@ -38,3 +40,16 @@ def add_prior(priors: Priors, name: str, dims: str | None = None) -> Any:
 def describe_priors(model: pm.Model) -> str:
     """The model's free variables and their priors, one to a line."""
     return "\n".join(variable.str_repr(formatting="plain") for variable in model.free_RVs)
+
+
+def top_level_log_prior(model: pm.Model, posterior: xr.Dataset) -> xr.Dataset:
+    """Log-densities of the free variables whose priors depend on no other variable.
+
+    Reweighting the lower levels of a hierarchy as well would count their priors twice.
+    """
+    free = set(model.free_RVs)
+    names = [rv.name for rv in model.free_RVs if free.isdisjoint(ancestors(rv.owner.inputs))]
+    tree = xr.DataTree.from_dict({"posterior": posterior})
+    return pm.stats.compute_log_prior(
+        tree, var_names=names, model=model, extend_inferencedata=False, progressbar=False
+    ).drop_attrs()

@@ -1,0 +1,185 @@
+"""A protocol in words that a clinician can read."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesseq.arrays import Floats
+from bayesseq.rules.intervals import interval
+from bayesseq.rules.paths import REFER, RULE_OUT, TEST
+from bayesseq.rules.regions import Region, marker_regions
+from bayesseq.rules.stages import Bands, RiskStage, probability
+
+if TYPE_CHECKING:
+    from bayesseq.rules.protocol import Protocol
+
+__all__ = ["aim", "amount", "conditions", "describe", "instruction", "per_thousand", "steps_used"]
+
+ALWAYS = "always"
+_WIDTH = 96
+
+
+def amount(value: float) -> str:
+    """A cost, to the nearest unit unless it is small."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.3g}"
+
+
+def aim(protocol: "Protocol") -> str:
+    """What the protocol was asked to do."""
+    study, request = protocol.study, protocol.definition.request
+    if study.max_fpr is None:
+        floor = 100 * (study.min_tpr or 0)
+        goal = f"Fewest needless referrals with sensitivity of at least {floor:g}%"
+    else:
+        goal = f"Most cases found with a false-positive rate of at most {100 * study.max_fpr:g}%"
+    if request.budget is not None:
+        limit = f"within a budget of {amount(request.budget)} a patient"
+    elif request.max_reach:
+        shares = (
+            f"{name} for at most {100 * share:g}%" for name, share in request.max_reach.items()
+        )
+        limit = f"with {' and '.join(shares)} of patients"
+    else:
+        limit = f"at the least cost within {100 * request.fpr_within:g} in 100 of testing everyone"
+    return f"{goal} (assurance {100 * request.assurance:g}%), {limit}."
+
+
+def conditions(protocol: "Protocol", step: int) -> dict[int, str]:
+    """When each action that a step can take is taken; `ALWAYS` if it has only one."""
+    stage, columns = protocol.definition.stages[step], protocol.definition.columns
+    alone = step == 0 and len(protocol.study.step_columns[0]) == 1
+    if alone and columns[0].levels:
+        found = _by_level(stage, columns[0].name, columns[0].levels)
+    elif alone and not any(stage.bands[0].tested):
+        found = _by_region(columns[0].name, marker_regions(stage))
+    else:
+        found = _by_risk(stage.bands)
+    return dict(sorted(found.items())) if len(found) > 1 else dict.fromkeys(found, ALWAYS)
+
+
+def steps_used(protocol: "Protocol") -> int:
+    """How many steps the protocol can order."""
+    steps = range(len(protocol.study.steps))
+    return 1 + next((step for step in steps if TEST not in conditions(protocol, step)), steps[-1])
+
+
+def instruction(protocol: "Protocol", step: int) -> str:
+    """One step's rule, as a sentence."""
+    steps = protocol.study.steps
+    following = steps[min(step + 1, len(steps) - 1)].name
+    verbs = {RULE_OUT: "rule out", REFER: "refer", TEST: f"order {following}"}
+    found = conditions(protocol, step)
+    *first, last = (action for action in verbs if action in found)
+    clauses = [f"{verbs[action]} if {found[action]}" for action in first]
+    if not first:
+        return f"{verbs[last]} {'for everyone' if last == TEST else 'everyone'}."
+    return f"{'; '.join(clauses)}; otherwise {verbs[last]}."
+
+
+def per_thousand(tpr: Floats, fpr: Floats, prevalence: Floats) -> tuple[Floats, Floats]:
+    """Missed cases and needless referrals in 1,000 patients."""
+    return 1000 * prevalence * (1 - tpr), 1000 * (1 - prevalence) * fpr
+
+
+def describe(protocol: "Protocol", ci_prob: float) -> str:
+    """The rule, step by step, then its performance and any cautions."""
+    definition, study = protocol.definition, protocol.study
+    draws = {name: np.array(values) for name, values in definition.draws.items()}
+    reach = [1.0, *draws["reach"].reshape(len(draws["tpr"]), -1).mean(axis=0)]
+    used = steps_used(protocol)
+    lines = [
+        f"{step + 1}. {study.steps[step].name} ({reach[step]:.0%} of patients): "
+        f"{instruction(protocol, step)}"
+        for step in range(used)
+    ]
+    if unused := [step.name for step in study.steps[used:]]:
+        lines.append(f"Never ordered: {', '.join(unused)}.")
+
+    def estimate(values: Floats, style: Callable[[float], str]) -> str:
+        return "{} ({} to {})".format(*map(style, interval(values, ci_prob)))
+
+    missed, needless = per_thousand(draws["tpr"], draws["fpr"], draws["prevalence"])
+    rows = {
+        "Sensitivity": estimate(draws["tpr"], "{:.1%}".format),
+        "False-positive rate": estimate(draws["fpr"], "{:.1%}".format),
+        "Cost per patient": estimate(draws["expected_cost"], amount),
+        "Missed cases per 1,000": estimate(missed, "{:.0f}".format),
+        "Needless referrals per 1,000": estimate(needless, "{:.0f}".format),
+    }
+    counts = definition.counts
+    basis = (
+        f"Intervals are {100 * ci_prob:g}%. The probability that the target is met is "
+        f"{_chance(definition.assured_by_model)} by the model and "
+        f"{_chance(definition.assured_by_outcomes)} by the outcomes alone: each left out in turn, "
+        f"{counts.caught:,.0f} of {counts.caught + counts.missed:,.0f} cases and "
+        f"{counts.false_alarms:,.0f} of {counts.false_alarms + counts.cleared:,.0f} controls "
+        "were referred."
+    )
+    warning = [] if protocol.convergence.converged else [str(protocol.convergence)]
+    paragraphs = [
+        [textwrap.fill(text, _WIDTH) for text in (*warning, study.title, aim(protocol)) if text],
+        [
+            textwrap.fill(line, _WIDTH, initial_indent="  ", subsequent_indent=" " * 5)
+            for line in lines
+        ],
+        [f"  {label:<30}{value}" for label, value in rows.items()],
+        [textwrap.fill(text, _WIDTH) for text in (basis, *protocol.notes)],
+    ]
+    return "\n\n".join("\n".join(paragraph) for paragraph in paragraphs)
+
+
+def _chance(value: float) -> str:
+    return "over 99%" if value > 0.99 else f"{value:.0%}"
+
+
+def _significant(value: float) -> str:
+    return np.format_float_positional(value, precision=4, fractional=False, trim="-")
+
+
+def _by_level(stage: RiskStage, name: str, levels: Sequence[str]) -> dict[int, str]:
+    codes = np.arange(len(levels), dtype=float)[:, None]
+    log_odds, bands = stage.score(codes), stage.bands[0]
+    found: dict[int, list[str]] = {}
+    for level, band in zip(levels, np.searchsorted(bands.cuts, log_odds), strict=True):
+        for action, proviso in _drawn(bands, band):
+            found.setdefault(action, []).append(level + proviso)
+    return {action: f"{name} is {' or '.join(listed)}" for action, listed in found.items()}
+
+
+def _drawn(bands: Bands, band: int) -> list[tuple[int, str]]:
+    """A band's actions, each with the lottery numbers that get it."""
+    if not bands.tested or not (share := bands.tested[band]):
+        return [(bands.actions[band], "")]
+    return [
+        (TEST, f" with a lottery number below {share:.3f}"),
+        (bands.actions[band], f" with a lottery number from {share:.3f}"),
+    ]
+
+
+def _span(region: Region, style: Callable[[float], str]) -> str:
+    if np.isinf(region.low):
+        return "anything" if np.isinf(region.high) else f"below {style(region.high)}"
+    if np.isinf(region.high):
+        return f"above {style(region.low)}"
+    return f"from {style(region.low)} to {style(region.high)}"
+
+
+def _by_region(name: str, regions: Sequence[Region]) -> dict[int, str]:
+    found: dict[int, list[str]] = {}
+    for region in regions:
+        found.setdefault(region.action, []).append(_span(region, _significant))
+    return {action: f"{name} is {' or '.join(spans)}" for action, spans in found.items()}
+
+
+def _by_risk(strata: Sequence[Bands]) -> dict[int, str]:
+    found: dict[int, list[str]] = {}
+    for number, bands in enumerate(strata, 1):
+        edges = [-np.inf, *probability(np.array(bands.cuts)), np.inf]
+        subgroup = f" in subgroup {number}" if len(strata) > 1 else ""
+        for band in range(len(bands.actions)):
+            for action, proviso in _drawn(bands, band):
+                span = _span(Region(edges[band], edges[band + 1], action), "{:.1%}".format)
+                found.setdefault(action, []).append(span + proviso + subgroup)
+    return {action: f"the risk is {' or '.join(spans)}" for action, spans in found.items()}

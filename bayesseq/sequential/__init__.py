@@ -1,0 +1,1 @@
+"""The diagnostic workflow: from draws of the risk to fronts, protocols and comparisons."""

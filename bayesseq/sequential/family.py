@@ -1,0 +1,205 @@
+"""The rules that the posterior-mean chain finds optimal, tried on the real patients."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesseq.arrays import Floats, Ints
+from bayesseq.dual import FREE, Chains, Program, Solution, cutoffs, solve
+from bayesseq.rules.paths import REFER, RULE_OUT, TEST, Paths
+from bayesseq.rules.stages import Bands, RiskStage, apply_bands
+from bayesseq.sequential.pathway import Pathway
+from bayesseq.sequential.performance import mean_outcomes
+from bayesseq.sequential.problem import Problem
+
+__all__ = ["Candidate", "Family"]
+
+_ADJUSTMENTS = 10
+_BRANCHES = 60
+_WHOLE = 1 - 1e-5
+
+type AllBands = tuple[tuple[Bands, ...], ...]
+
+
+class Candidate(NamedTuple):
+    """A rule, the training patients' leave-one-out paths under it, and its mean outcomes."""
+
+    bands: AllBands
+    paths: Paths
+    outcomes: Floats
+
+
+class Family:
+    """For each allowance of lapses, the best rule whose real paths keep to the limits.
+
+    Parameters
+    ----------
+    limits
+        Spending as `Problem` defines it, by reach or as one budget.
+    within
+        Give up this much accuracy to save cost.
+    lottery
+        Whether a share of a level of step 1 may be tested.
+    """
+
+    def __init__(
+        self, pathway: Pathway, by_reach: bool, limits: Floats, within: float, lottery: bool = False
+    ) -> None:
+        self.pathway, self.by_reach, self.limits = pathway, by_reach, limits
+        self.within, self.lottery = within, lottery
+        self.problem = problem = Problem(pathway.risk.cohort.study, pathway.costs)
+        self._accurate, self._cheap = problem.most_accurate(by_reach), problem.cheapest(by_reach)
+        self._rows = problem.limit_rows(by_reach)
+        self._chain, self._layout = pathway.mean_chain
+
+    def __call__(self, allowance: float) -> Candidate:
+        """The rule for a nominal `allowance`; it breaks the limits only if none can keep them."""
+        if allowance <= 0:
+            safe = REFER if self.problem.rules_out else RULE_OUT
+            everyone = Bands(cuts=(), actions=(safe,))
+            return self.follow(tuple((everyone,) * count for count in self._layout.strata))
+        candidate, bounds, error = self._within_limits(self.problem.lapse_bound(allowance))
+        if not self.within:
+            return candidate
+        cheaper = self._solve_whole(self._cheap, np.append(bounds, error + self.within))
+        thrifty = self.follow(self._bands(cheaper))
+        sound = cheaper.violation[0, 0] < 1e-6 and self.excess(thrifty) <= self.excess(candidate)
+        return thrifty if sound else candidate
+
+    def excess(self, candidate: Candidate) -> float:
+        """By how much a rule's spending breaks the limits."""
+        return float(np.maximum(self._rows @ candidate.outcomes - self.limits - 1e-9, 0).sum())
+
+    def stages(self, bands: AllBands) -> tuple[RiskStage, ...]:
+        """A candidate's rule, ready to apply to new patients."""
+        parts = zip(self.pathway.scored, self.pathway.strata, bands, strict=True)
+        return tuple(RiskStage(score=s.score, strata=strata, bands=b) for s, strata, b in parts)
+
+    def follow(self, bands: AllBands) -> Candidate:
+        """Send the training patients through a rule, each scored as if left out."""
+        pathway, subsets = self.pathway, self.pathway.subsets
+        action = np.full(len(subsets.values), TEST, dtype=np.int8)
+        last = np.zeros_like(action)
+        waiting = np.arange(len(action))
+        for step, scored in enumerate(pathway.scored):
+            stratum = pathway.groups[step, waiting] if pathway.strata[step] else None
+            chosen = apply_bands(
+                bands[step], scored.held_out[waiting], stratum, subsets.lottery[waiting]
+            )
+            action[waiting], last[waiting] = chosen, step
+            waiting = waiting[chosen == TEST]
+        paths = Paths(action, last, np.empty(0))
+        return Candidate(bands, paths, mean_outcomes(subsets, paths, len(bands)))
+
+    def _within_limits(self, lapse: float) -> tuple[Candidate, Floats, float]:
+        """Move the chain's limits until the real paths just keep to the real ones."""
+        nominal = self.limits.copy()
+        low, high = np.zeros_like(nominal), np.full_like(nominal, np.inf)
+        one_patient = 1 / len(self.pathway.risk.cohort)
+        tried = []
+        for attempt in range(_ADJUSTMENTS + 1):
+            bounds = np.append(lapse, nominal)
+            solution = self._solve_whole(self._accurate, bounds)
+            candidate = self.follow(self._bands(solution))
+            error = float(solution.outcomes[0, 0] @ self.problem.error_row)
+            tried.append((self.excess(candidate), error, attempt, candidate, bounds))
+            room = self.limits - self._rows @ candidate.outcomes
+            slack = self._rows @ solution.outcomes[0, 0] < nominal - 1e-6
+            settled = (room > -1e-9) & (
+                slack | (room < np.maximum(one_patient, 0.002 * self.limits))
+            )
+            if settled.all():
+                break
+            low, high = np.where(room >= 0, nominal, low), np.where(room < 0, nominal, high)
+            # Rows disturb each other, so a bracket that has closed on a broken limit reopens.
+            low = np.where(high - low < one_patient / 4, np.maximum(high - 2 * one_patient, 0), low)
+            guess = nominal + room - (room < 0) * one_patient / 4
+            guess = np.where((low < guess) & (guess < high), guess, (low + high) / 2)
+            nominal = np.where(settled, nominal, guess)
+            if attempt == _ADJUSTMENTS - 1 and min(tried)[0] > 0:
+                nominal = np.zeros_like(nominal)
+        _, error, _, candidate, bounds = min(tried)
+        return candidate, bounds, error
+
+    def _solve_whole(self, program: Program, bounds: Floats) -> Solution:
+        """Solve so that equal patients are treated alike: branch and bound on split atoms."""
+        best, best_value = None, np.inf
+        stack = [np.full(self._chain.risk.shape[1:], FREE, dtype=np.int8)]
+        visited = 0
+        while stack and (best is None or visited < _BRANCHES):
+            forced = stack.pop()
+            solution, visited = solve(self._chain, program, bounds[None], forced), visited + 1
+            value = solution.outcomes[0, 0] @ program.objective + 1e3 * solution.violation[0, 0]
+            if value < best_value - 1e-9:
+                branches = self._branches(solution, forced)
+                stack += branches
+                if not branches:
+                    best, best_value = solution, value
+        assert best is not None
+        return best
+
+    def _branches(self, solution: Solution, forced: Ints) -> list[Ints]:
+        """Ways to settle the first split atom, the likeliest last."""
+        for step in range(self._layout.discrete):
+            shares = _shares(self._chain, solution, step)
+            whole = shares.max(axis=0) > _WHOLE
+            if self.lottery and step == 0:
+                whole |= shares[[RULE_OUT, REFER]].min(axis=0) < 1 - _WHOLE
+            for atom in np.flatnonzero(~whole)[:1]:
+                branches = []
+                for action in np.argsort(shares[:, atom]):
+                    if action == TEST and step == len(forced) - 1:
+                        continue
+                    branch = forced.copy()
+                    branch[step, atom] = action
+                    # Atoms beyond it keep the same verdict, so that verdicts follow risk.
+                    side = (np.arange(len(whole)) - atom) * (action - TEST) > 0
+                    branch[step, np.flatnonzero(side & (shares[action] > _WHOLE))] = action
+                    branches.append(branch)
+                return branches
+        return []
+
+    def _bands(self, solution: Solution) -> AllBands:
+        chain = self._chain
+        found = [cutoffs(chain, solution, stratum) for stratum in range(chain.strata.max())]
+        return tuple(
+            (
+                _atom_bands(
+                    chain.log_odds[0, step, : chain.nodes[step]], _shares(chain, solution, step)
+                ),
+            )
+            if step < self._layout.discrete
+            else tuple(
+                _interval_bands(c.lower[0, 0, step], c.upper[0, 0, step]) for c in found[:count]
+            )
+            for step, count in enumerate(chain.strata)
+        )
+
+
+def _shares(chain: Chains, solution: Solution, step: int) -> Floats:
+    """The share of each node that gets each action, (action, node)."""
+    nodes = slice(chain.nodes[step])
+    ruled_out, referred = (
+        solution.ruled_out[0, 0, step, nodes],
+        solution.referred[0, 0, step, nodes],
+    )
+    return np.array([ruled_out, 1 - ruled_out - referred, referred], dtype=float)
+
+
+def _atom_bands(nodes: Floats, shares: Floats) -> Bands:
+    split = shares.max(axis=0) <= _WHOLE
+    verdict = np.where(shares[REFER] > shares[RULE_OUT], REFER, RULE_OUT)
+    actions = np.where(split, verdict, shares.argmax(axis=0))
+    tested = shares[TEST] * split
+    starts = np.flatnonzero(np.append(True, (np.diff(actions) != 0) | (np.diff(tested) != 0)))
+    return Bands(
+        cuts=tuple((nodes[starts[1:]] + nodes[starts[1:] - 1]) / 2),
+        actions=tuple(actions[starts]),
+        tested=tuple(tested[starts]) if split.any() else (),
+    )
+
+
+def _interval_bands(lower: float, upper: float) -> Bands:
+    edges = (-np.inf, lower, upper, np.inf)
+    actions = [action for action in (RULE_OUT, TEST, REFER) if edges[action] < edges[action + 1]]
+    return Bands(cuts=tuple(edges[action] for action in actions[1:]), actions=tuple(actions))

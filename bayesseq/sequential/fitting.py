@@ -1,0 +1,218 @@
+"""The ways to a `Fit`: sampling the built-in model or a user's, or bringing draws."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from bayesseq.arrays import Floats
+from bayesseq.basis import Basis
+from bayesseq.cohort import Cohort, Study, TableSource, impute, load_cohort
+from bayesseq.cohort.messages import quoted
+from bayesseq.convergence import assess
+from bayesseq.draws import resolve_seed, single_blas_thread
+from bayesseq.errors import InputError
+from bayesseq.links.design import Design, design
+from bayesseq.results import library_versions, over_draws
+from bayesseq.sequential.fit import Fit
+from bayesseq.sequential.risk import GivenDraws, LinearDraws, RiskDraws
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bayesseq.links.priors import Priors
+
+__all__ = ["build_study_model", "fit_study", "study_from_draws"]
+
+LINKS = ("gp", "logistic")
+_PATIENTS_CHECKED = 200
+
+
+def fit_study(
+    study: Study,
+    data: TableSource | Cohort,
+    *,
+    link: str = "gp",
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int | None = None,
+    model: "pm.Model | None" = None,
+    priors: "Priors | None" = None,
+    retry: bool = True,
+    progress: bool | None = None,
+) -> Fit:
+    """Sample the posterior of each patient's risk; see `bayesseq.fit`."""
+    seed = resolve_seed(seed)
+    cohort, basis = _prepare(study, data, link)
+
+    from bayesseq.links import sampling
+    from bayesseq.links.diagnostic import model_data, model_key, risk_model
+    from bayesseq.links.priors import describe_priors
+
+    sampling.check_sampling(draws, chains)
+    sample = partial(
+        sampling.sample, draws=draws, chains=chains, seed=seed, retry=retry, progress=progress
+    )
+    missing = np.isnan(cohort.values)
+    source: LinearDraws | GivenDraws
+    if model is None:
+        count = sampling.imputations_for(draws) if missing.any() else 1
+        imputed = np.array([_completed(cohort, seed, number)[missing] for number in range(count)])
+        features = _design(basis, cohort, seed)
+
+        def inputs(imputation: int) -> dict[str, Floats]:
+            values = cohort.values.copy()
+            values[missing] = imputed[imputation]
+            with single_blas_thread():
+                return model_data(features, values, cohort.outcome)
+
+        model = risk_model(features, inputs(0), priors)
+        key = None if priors else model_key(features)
+        run = sample(model, key=key, imputed=inputs if missing.any() else None)
+        posterior = run.posterior
+        source = LinearDraws.of(posterior, features.rotation, features.offset)
+    else:
+        _check_model(model, cohort, priors)
+        run, imputed = sample(model, stored=["risk"]), np.empty((1, 0))
+        posterior = run.posterior
+        _checked_risks(posterior["risk"].to_numpy(), cohort)
+        source = GivenDraws.of(posterior)
+    run.convergence.warn()
+    return Fit(
+        draws=RiskDraws(cohort, basis, source, (chains, draws), seed, imputed, run.imputation),
+        link=link,
+        posterior=posterior,
+        sample_stats=run.sample_stats,
+        convergence=run.convergence,
+        priors=describe_priors(model),
+        versions=library_versions(),
+        model=model,
+    )
+
+
+def build_study_model(
+    study: Study, data: TableSource | Cohort, *, link: str = "gp", priors: "Priors | None" = None
+) -> "pm.Model":
+    """The PyMC model of a cohort; see `bayesseq.build_model`."""
+    from bayesseq.links.diagnostic import model_data, risk_model
+
+    cohort, basis = _prepare(study, data, link)
+    features = _design(basis, cohort, seed=0)
+    values = _completed(cohort, seed=0, imputation=0)
+    return risk_model(features, model_data(features, values, cohort.outcome), priors)
+
+
+def study_from_draws(
+    study: Study,
+    data: TableSource | Cohort,
+    draws: ArrayLike,
+    *,
+    link: str = "gp",
+    seed: int | None = None,
+    sample_stats: xr.Dataset | xr.DataTree | None = None,
+) -> Fit:
+    """Make a fit from anyone's draws of the risk; see `bayesseq.from_draws`."""
+    seed = resolve_seed(seed)
+    cohort, basis = _prepare(study, data, link)
+    _refuse_missing(cohort)
+    if isinstance(draws, xr.DataArray) and draws.ndim == 3 and {"chain", "draw"} < set(draws.dims):
+        draws = _in_cohort_order(draws.transpose("chain", "draw", ...), cohort)
+    risk = _checked_risks(draws, cohort)
+    shape = risk.shape[0], risk.shape[1]
+    variables = {"risk": (("patient",), risk.reshape(-1, len(cohort)))}
+    posterior = over_draws(shape, variables, {"patient": cohort.rows})
+    statistics = xr.Dataset({} if sample_stats is None else sample_stats.data_vars)
+    checked = posterior.isel(patient=slice(None, None, -(-len(cohort) // _PATIENTS_CHECKED)))
+    convergence = assess(
+        checked, statistics["diverging"].values if "diverging" in statistics else None
+    )
+    convergence.warn()
+    source, imputation = GivenDraws.of(posterior), np.zeros(shape[1], dtype=int)
+    return Fit(
+        draws=RiskDraws(cohort, basis, source, shape, seed, np.empty((1, 0)), imputation),
+        link=link,
+        posterior=posterior,
+        sample_stats=statistics,
+        convergence=convergence,
+        priors="",
+        versions=library_versions(),
+    )
+
+
+def _prepare(study: Study, data: TableSource | Cohort, link: str) -> tuple[Cohort, Basis]:
+    if link not in LINKS:
+        raise InputError(f"A study's link must be one of {list(LINKS)}, not {quoted(link)}.")
+    cohort = load_cohort(study, data)
+    if not np.any(np.nanmax(cohort.values, axis=0) > np.nanmin(cohort.values, axis=0)):
+        raise InputError("Every test's column is constant, so there is nothing to decide by.")
+    outcome = cohort.outcome.astype(float)
+    return cohort, Basis.fit(cohort.columns, cohort.values, smooth=link == "gp", outcome=outcome)
+
+
+def _completed(cohort: Cohort, seed: int, imputation: int) -> Floats:
+    if not np.isnan(cohort.values).any():
+        return cohort.values
+    rng = np.random.default_rng([seed, 3, imputation])
+    with single_blas_thread():
+        return impute(cohort.values, cohort.columns, cohort.outcome, rng)
+
+
+def _design(basis: Basis, cohort: Cohort, seed: int) -> Design:
+    with single_blas_thread():
+        return design(basis, _completed(cohort, seed, 0))
+
+
+def _refuse_missing(cohort: Cohort) -> None:
+    if np.isnan(cohort.values).any():
+        raise InputError(
+            'Your own model cannot be refitted to each imputation. Set missing="drop", or pass '
+            "the completed table that the model used."
+        )
+
+
+def _check_model(model: Any, cohort: Cohort, priors: "Priors | None") -> None:
+    if priors:
+        raise InputError("Give model or priors, not both; build_model takes priors.")
+    if "risk" not in [variable.name for variable in getattr(model, "deterministics", [])]:
+        raise InputError(
+            'model must be a PyMC model with pm.Deterministic("risk", ...): each patient\'s '
+            "probability of the outcome given every test."
+        )
+    _refuse_missing(cohort)
+    if "observed" in model and not np.array_equal(model["observed"].get_value(), cohort.outcome):
+        raise InputError("The model was built for other patients, or for another order of them.")
+
+
+def _in_cohort_order(draws: xr.DataArray, cohort: Cohort) -> xr.DataArray:
+    """Follow the draws' own labels where they are the patients' identifiers."""
+    index: pd.Index | None = draws.indexes.get(draws.dims[2])
+    # Positions 0, 1, ... are what PyMC and Bambi give unlabelled patients.
+    if index is None or not index.is_unique or index.equals(pd.RangeIndex(len(index))):
+        return draws
+    places = index.get_indexer(cohort.labels)
+    return draws[:, :, places] if (places >= 0).all() else draws
+
+
+def _checked_risks(draws: ArrayLike, cohort: Cohort) -> Floats:
+    risk = np.asarray(draws)
+    if risk.ndim != 3 or risk.shape[2] != len(cohort) or risk[..., :1].size < 2:
+        raise InputError(
+            f"Draws of the risk must have the shape (chain, draw, {len(cohort)}), with a column "
+            f"for each patient kept, in the table's order, not {risk.shape}."
+        )
+    if risk.dtype.kind != "f" or not 0 <= risk.min() <= risk.max() <= 1:
+        raise InputError(
+            "Draws of the risk must be probabilities from 0 to 1, not outcomes, log-odds or NaN."
+        )
+    mean, cases = risk.mean(axis=(0, 1)), cohort.outcome == 1
+    if mean[cases].mean() - mean[~cases].mean() < -3 * mean.std() * np.sqrt(
+        1 / cases.sum() + 1 / (~cases).sum()
+    ):
+        raise InputError(
+            "These risks are lower for the patients with the outcome than for the others. Check "
+            "which outcome the model predicts, and `positive`."
+        )
+    return risk

@@ -1,0 +1,181 @@
+"""Tests in some order: the scores that they give at each step, and the chains of their risks."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesseq.arrays import Floats, Ints
+from bayesseq.dual import Chains, Layout, build_chains
+from bayesseq.links.design import Design, design
+from bayesseq.rules.stages import Score, Strata, probability
+from bayesseq.sequential.projection import Projection, histories
+from bayesseq.sequential.risk import Completed, RiskDraws
+from bayesseq.sequential.strata import find_strata
+
+__all__ = ["Pathway", "Scored", "StepDraws", "Subsets", "step_draws"]
+
+_NODES, _NODES_LARGE, _NODES_STRATIFIED = 64, 128, 48
+_LARGE = 20_000
+_PATIENTS_PER_ATOM = 10
+
+type Tests = frozenset[int]
+
+
+class Scored(NamedTuple):
+    """A score and the training patients' values of it, through every imputed table in turn."""
+
+    score: Score
+    log_odds: Floats
+    held_out: Floats
+
+
+class Subsets:
+    """What each set of tests says about the risk, worked out once."""
+
+    def __init__(self, risk: RiskDraws) -> None:
+        self.risk = risk
+        self._designs: dict[Tests, Design] = {}
+        self._scored: dict[Tests, Scored] = {}
+
+    @cached_property
+    def values(self) -> Floats:
+        """Every completed table, one under another."""
+        return np.vstack([self.risk.values(number) for number in range(len(self.risk.imputed))])
+
+    @cached_property
+    def weights(self) -> Floats:
+        """The weight of each row of `values`; they sum to 1."""
+        return np.tile(self.risk.base_weights, len(self.risk.imputed)) / len(self.values)
+
+    @cached_property
+    def mean_risk(self) -> Floats:
+        """The posterior-mean risk of each row of `values`."""
+        return np.concatenate([table.mean_risk for table in self.risk.tables()])
+
+    @cached_property
+    def lottery(self) -> Floats:
+        """A lottery number for each row of `values`."""
+        numbers = np.random.default_rng(self.risk.seed).random(len(self.risk.cohort))
+        return np.tile(numbers, len(self.risk.imputed))
+
+    def columns(self, tests: Tests) -> list[int]:
+        """The positions of the tests' columns."""
+        return sorted(c for test in tests for c in self.risk.cohort.study.step_columns[test])
+
+    def design(self, tests: Tests) -> Design:
+        """The link's features of the tests' columns."""
+        if tests not in self._designs:
+            basis = self.risk.basis.restricted(self.columns(tests))
+            self._designs[tests] = design(basis, self.values[: len(self.risk.cohort)])
+        return self._designs[tests]
+
+    def projection(self, tests: Tests, table: Completed) -> Projection:
+        """The regression of one table's draws on the tests."""
+        return Projection(table, self.design(tests), self.columns(tests))
+
+    def scored(self, tests: Tests) -> Scored:
+        """The posterior-mean risk given the tests."""
+        if tests not in self._scored:
+            projections = (self.projection(tests, table) for table in self.risk.tables())
+            scores, shifts = zip(*((p.score, p.held_out_shift) for p in projections), strict=True)
+            score = Score(
+                basis=scores[0].basis,
+                intercept=float(np.mean([each.intercept for each in scores])),
+                coefficients=tuple(np.mean([each.coefficients for each in scores], axis=0)),
+            )
+            log_odds = score(self.values)
+            self._scored[tests] = Scored(score, log_odds, log_odds + np.concatenate(shifts))
+        return self._scored[tests]
+
+
+class Pathway:
+    """An order of steps, each a group of the study's tests given together."""
+
+    def __init__(self, subsets: Subsets, steps: Sequence[Sequence[int]]) -> None:
+        self.subsets, self.risk = subsets, subsets.risk
+        self.known = list(accumulate(map(frozenset, steps), frozenset.union))
+        self.costs = np.array([self.risk.cohort.study.costs[list(step)].sum() for step in steps])
+
+    @cached_property
+    def scored(self) -> list[Scored]:
+        """The posterior-mean risk at each step."""
+        return [self.subsets.scored(tests) for tests in self.known]
+
+    @cached_property
+    def _atoms(self) -> list[Ints]:
+        """Each row's history at the leading steps whose histories are few enough to list."""
+        most = min(_NODES, max(len(self.risk.cohort) // _PATIENTS_PER_ATOM, 3))
+        atoms = []
+        for tests in self.known:
+            atom = histories(self.subsets.values, self.subsets.columns(tests))
+            if atom.max() >= most:
+                break
+            atoms.append(atom)
+        return atoms
+
+    @cached_property
+    def strata(self) -> list[Strata | None]:
+        """The subgroups of each step, where there is evidence of any."""
+        rows = slice(len(self.risk.cohort))
+        strata: list[Strata | None] = [None] * len(self.known)
+        for step in range(len(self._atoms), len(self.known) - 1):
+            now, *later = (self.scored[t].log_odds[rows] for t in (step, step + 1, -1))
+            features = self.subsets.design(self.known[step])
+            strata[step] = find_strata(features, self.subsets.values[rows], now, np.stack(later))
+        return strata
+
+    @cached_property
+    def groups(self) -> Ints:
+        """Each row's history at discrete steps and stratum at the others, (step, row)."""
+        groups = np.zeros((len(self.known), len(self.subsets.values)), dtype=np.int64)
+        for step, strata in enumerate(self.strata):
+            if step < len(self._atoms):
+                groups[step] = self._atoms[step]
+            elif strata:
+                groups[step] = strata(self.subsets.values, self.scored[step].log_odds)
+        return groups
+
+    def layout(self, table: int | None = None) -> Layout:
+        """The states of one imputed table's patients, or of all rows."""
+        patients, discrete = len(self.risk.cohort), len(self._atoms)
+        rows = slice(None) if table is None else slice(table * patients, (table + 1) * patients)
+        groups = np.array([np.unique(g, return_inverse=True)[1] for g in self.groups[:, rows]])
+        counts = groups.max(axis=1) + 1
+        grid = np.where(
+            counts > 1, _NODES_STRATIFIED, _NODES_LARGE if patients >= _LARGE else _NODES
+        )
+        atomic = np.arange(len(counts)) < discrete
+        nodes, strata = np.where(atomic, counts, grid), np.where(atomic, 1, counts)
+        return Layout(nodes, strata, groups, discrete, self.risk.effective_size)
+
+    @cached_property
+    def mean_chain(self) -> tuple[Chains, Layout]:
+        """The chain of the posterior-mean risk."""
+        log_odds = np.array([[scored.log_odds] for scored in self.scored], dtype=np.float32)
+        layout = self.layout()
+        return build_chains(log_odds, self.subsets.weights[None].astype(np.float32), layout), layout
+
+    def projections(self, table: Completed) -> list[Projection]:
+        """The regressions for every step but the last, which has all of the study's tests."""
+        return [self.subsets.projection(tests, table) for tests in self.known[:-1]]
+
+
+class StepDraws(NamedTuple):
+    """A block of draws, at every step."""
+
+    log_odds: Floats  # (step, draw, patient)
+    weights: Floats  # (draw, patient)
+    coefficients: list[Floats]  # of each projection, (draw, feature + 1)
+
+
+def step_draws(
+    table: Completed, projections: Sequence[Projection], draws: Ints, *, held_out: bool
+) -> StepDraws:
+    """Project a block of draws on each earlier step."""
+    last, weights = table.draw(draws)
+    mu = probability(last)
+    fits = [projection.project(mu, weights, held_out=held_out) for projection in projections]
+    return StepDraws(np.stack([*(fit[0] for fit in fits), last]), weights, [f[1] for f in fits])

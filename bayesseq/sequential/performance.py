@@ -1,0 +1,81 @@
+"""How fixed rules perform under the posterior, from the training patients' paths."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from bayesseq.arrays import Floats, Ints
+from bayesseq.draws import map_blocks
+from bayesseq.dual import FPR, REACH, REFERRED, TPR
+from bayesseq.rules.paths import REFER, Paths
+from bayesseq.rules.stages import probability
+from bayesseq.sequential.pathway import Subsets
+from bayesseq.sequential.problem import Problem
+from bayesseq.sequential.risk import Completed, RiskDraws
+
+__all__ = ["draw_outcomes", "mean_outcomes", "performance_arrays"]
+
+
+def mean_outcomes(subsets: Subsets, paths: Paths, steps: int) -> Floats:
+    """A rule's outcomes, ordered as the solver's, under the posterior-mean risk."""
+    weights, risk = subsets.weights, subsets.mean_risk
+    referred = weights * (paths.action == REFER)
+    prevalence, caught = weights @ risk, referred @ risk
+    reach = np.bincount(paths.step, weights, steps)[::-1].cumsum()[::-1][1:]
+    rates = (referred.sum() - caught) / (1 - prevalence), caught / prevalence, referred.sum()
+    return np.concatenate([rates, reach])
+
+
+def draw_outcomes(risk: RiskDraws, rules: Sequence[Paths], steps: int) -> tuple[Floats, Floats]:
+    """The outcomes of rules, (draw, rule, outcome), and the prevalence, (draw,)."""
+    patients, blocks = len(risk.cohort), []
+    for table in risk.tables():
+        rows = slice(table.number * patients, (table.number + 1) * patients)
+        referred = np.array([paths.action[rows] == REFER for paths in rules], dtype=np.float32)
+        last = np.array([paths.step[rows] for paths in rules])
+        reached = (last[:, None] >= np.arange(1, steps)[:, None]).astype(np.float32)
+        work = partial(_block_outcomes, table, referred, reached)
+        blocks += map_blocks(work, table.draws, patients, "Evaluating rules")
+    arrays = risk.gather(blocks)
+    return arrays["outcomes"], arrays["prevalence"]
+
+
+def _block_outcomes(
+    table: Completed, referred: Floats, reached: Floats, draws: Ints
+) -> dict[str, np.ndarray]:
+    log_odds, weights = table.draw(draws)
+    cases = weights * probability(log_odds)
+    prevalence = cases.sum(axis=1, dtype=float)[:, None]
+    rules, later, patients = reached.shape
+    outcomes = np.empty((len(draws), rules, REACH + later))
+    caught = cases @ referred.T
+    outcomes[..., REFERRED] = weights @ referred.T
+    outcomes[..., TPR] = caught / prevalence
+    outcomes[..., FPR] = (outcomes[..., REFERRED] - caught) / (1 - prevalence)
+    outcomes[..., REACH:] = (weights @ reached.reshape(-1, patients).T).reshape(
+        len(draws), rules, later
+    )
+    # Rates that hold for everyone are exactly 1, whatever single precision makes of their sums.
+    everyone = referred.all(axis=1, keepdims=True).repeat(REACH, axis=1)
+    outcomes[:, np.hstack([everyone, reached.all(axis=2)])] = 1.0
+    return {"outcomes": outcomes.clip(0, 1).round(6), "prevalence": prevalence[:, 0].round(5)}
+
+
+def performance_arrays(problem: Problem, outcomes: Floats, prevalence: Floats) -> dict[str, Floats]:
+    """One rule's measures by draw. A predictive value is 1 if no one gets that verdict."""
+    tpr, fpr = outcomes[:, TPR], outcomes[:, FPR]
+
+    def share(right: Floats, wrong: Floats) -> Floats:
+        total = right + wrong
+        return np.divide(right, total, out=np.ones_like(total), where=total > 0).round(6)
+
+    return {
+        "tpr": tpr,
+        "fpr": fpr,
+        "expected_cost": problem.cost(outcomes).round(6),
+        "reach": outcomes[:, REACH:],
+        "ppv": share(prevalence * tpr, (1 - prevalence) * fpr),
+        "npv": share((1 - prevalence) * (1 - fpr), prevalence * (1 - tpr)),
+        "prevalence": prevalence,
+    }

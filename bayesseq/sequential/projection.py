@@ -1,0 +1,149 @@
+"""The risk given only some columns: a draw's full risk, regressed on their basis.
+
+Projecting one model, rather than fitting one for each step, keeps the steps in agreement within
+every draw, and gives any subset or order of the tests without sampling again.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, solve_triangular
+
+from bayesseq.arrays import Floats, Ints
+from bayesseq.links.design import Design
+from bayesseq.rules.stages import Score, probability
+from bayesseq.sequential.risk import Completed
+
+__all__ = ["Projection", "histories"]
+
+_LIGHTEST_PENALTY = 1e-3
+_MAX_ITERATIONS = 60
+_TOLERANCE = 1e-3  # squared distance from the optimum, in standard errors of a fit to outcomes
+_COMMON = 10  # patients who share a history this often are not left out of it
+
+
+def histories(values: Floats, columns: Sequence[int]) -> Ints:
+    """Number the distinct rows of some columns, from 0."""
+    codes = np.zeros(len(values), dtype=np.int64)
+    for column in columns:
+        levels, level = np.unique(values[:, column], return_inverse=True)
+        distinct, codes = np.unique(codes * len(levels) + level, return_inverse=True)
+        if len(distinct) == len(values):
+            break
+    return codes
+
+
+class Projection:
+    """Penalised logistic regressions of draws' risks on one design, in one completed table.
+
+    The posterior-mean risk is fitted once. That fit is the protocol's score, and its curvature
+    whitens the features, so that each draw needs only a few conjugate-gradient steps from it.
+    """
+
+    def __init__(self, table: Completed, design: Design, columns: Sequence[int]) -> None:
+        self.table, self.design = table, design
+        base = table.risk.base_weights
+        features = np.column_stack([design.matrix(table.values), np.ones(len(base))])
+        self._anchor, penalty, hessian = _fit_mean(features, table, design)
+        self.log_odds = features @ self._anchor
+        self._unwhiten = solve_triangular(
+            np.linalg.cholesky(hessian), np.eye(len(hessian)), lower=True
+        )
+        self._whitened = (features @ self._unwhiten.T).astype(np.float32)
+        self._penalty = (self._unwhiten * penalty @ self._unwhiten.T).astype(np.float32)
+        self._pull = (self._unwhiten @ (penalty * self._anchor)).astype(np.float32)
+
+        self.history = histories(table.values, columns)
+        # Leaving out one of many equal patients would part them, which no real rule can.
+        self._rare = np.bincount(self.history)[self.history] < _COMMON
+        mu, distance = probability(self.log_odds), np.vecdot(self._whitened, self._whitened)
+        leverage = np.minimum(base * mu * (1 - mu) * distance, 0.9)
+        self._self_effect = (self._rare * distance / (1 - leverage)).astype(np.float32)
+
+    @property
+    def score(self) -> Score:
+        """The projection of the posterior-mean risk, as a function of a patient's columns."""
+        intercept, coefficients = self.design.on_terms(self._anchor[-1], self._anchor[:-1])
+        return Score(basis=self.design.basis, intercept=intercept, coefficients=tuple(coefficients))
+
+    @cached_property
+    def held_out_shift(self) -> Floats:
+        """How each patient's `score` would move had they been left out of model and projection."""
+        table, base = self.table, self.table.risk.base_weights
+        log_odds, mu = table.deviations
+        projected = (mu * base.astype(np.float32)) @ self._whitened @ self._whitened.T
+        own_outcome = self._rare * (projected * log_odds).mean(axis=0) * table.influence
+        own_tests = self._self_effect * base * (table.mean_risk - probability(self.log_odds))
+        return -own_outcome - own_tests
+
+    def project(self, mu: Floats, weights: Floats, *, held_out: bool) -> tuple[Floats, Floats]:
+        """Regress risks `mu` under `weights`, both (draw, patient).
+
+        Returns the log-odds, (draw, patient), and the coefficients, intercept last. With
+        `held_out`, each patient's log-odds come from the fit without them, so that many columns
+        cannot pass off a later test's results as their own.
+        """
+        features, counts = self._whitened, weights * np.float32(len(self.log_odds))
+        log_odds = np.tile(self.log_odds.astype(np.float32), (len(mu), 1))
+        position = np.zeros((len(mu), features.shape[1]), dtype=np.float32)
+        direction, previous, previous_norm = position.copy(), position.copy(), np.float32(1)
+        for _ in range(_MAX_ITERATIONS):
+            fitted = probability(log_odds)
+            residual = counts * (mu - fitted)
+            gradient = residual @ features - position @ self._penalty - self._pull
+            norm = np.vecdot(gradient, gradient) + np.float32(1e-20)
+            if norm.max() < _TOLERANCE:
+                break
+            carry = np.maximum(np.vecdot(gradient, gradient - previous) / previous_norm, 0)
+            direction = gradient + carry[:, None] * direction
+            change = direction @ features.T
+            squared = counts * change * change
+            curvature = np.vecdot(squared, fitted * (1 - fitted))
+            curvature += np.vecdot(direction @ self._penalty, direction) + np.float32(1e-20)
+            # A Newton step along the direction, but of no more than 1 in the typical log-odds.
+            longest = 1 / np.sqrt(squared.mean(axis=1) + np.float32(1e-20))
+            step = np.clip(np.vecdot(gradient, direction) / curvature, -longest, longest)[:, None]
+            position += step * direction
+            log_odds += step * change
+            previous, previous_norm = gradient, norm
+        if held_out:
+            log_odds -= self._self_effect * residual
+        return log_odds, self._anchor + position @ self._unwhiten
+
+
+def _fit_mean(features: Floats, table: Completed, design: Design) -> tuple[Floats, Floats, Floats]:
+    """Fit the posterior-mean risk; return coefficients, penalties and the penalised Hessian.
+
+    Slopes, curves and interactions each get the penalty that MacKay's evidence updates choose for
+    a typical draw, the later tests' contribution being the noise.
+    """
+    base, target = table.risk.base_weights, table.mean_risk
+    moves = (table.deviations[1][:32] * base) @ features
+    kinds, kind = np.unique(design.kinds(), return_inverse=True)
+    coefficients = np.zeros(features.shape[1])
+    penalty = np.append(0.1 / design.amplitude**2, _LIGHTEST_PENALTY)
+    for iteration in range(40):
+        fitted = probability(features @ coefficients)
+        variance = base * fitted * (1 - fitted)
+        if iteration < 6 or iteration % 4 == 0:
+            rooted = features * np.sqrt(variance)[:, None]
+            information = rooted.T @ rooted
+        hessian = information + np.diag(penalty)
+        inverse = cho_solve(cho_factor(hessian), np.eye(len(hessian)))
+        residual = base * (target - fitted)
+        gradient = residual @ features - penalty * coefficients
+        step = inverse @ gradient
+        coefficients = coefficients + step / max(1.0, np.sqrt(np.mean((features @ step) ** 2)) / 2)
+        if iteration >= 10:
+            if step @ gradient < _TOLERANCE / 10:
+                break
+        elif iteration >= 2:
+            determined = (1 - penalty * np.diag(inverse))[:-1]
+            freedom = max(1 - determined.sum() / len(base), 0.1)
+            noise = residual @ residual / variance.sum() / freedom
+            squares = (coefficients**2 + np.mean((moves @ inverse) ** 2, axis=0))[:-1]
+            signal = np.bincount(kind, squares / design.amplitude**2, len(kinds))
+            ratio = noise * np.bincount(kind, determined, len(kinds)) / (signal + 1e-12)
+            penalty[:-1] = np.clip(ratio[kind] / design.amplitude**2, _LIGHTEST_PENALTY, 1e9)
+    return coefficients, penalty, hessian

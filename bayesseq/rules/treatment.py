@@ -4,14 +4,16 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import model_validator
 from scipy.special import ndtr, ndtri
 
 from bayesseq.cohort import Coding, Column, TableSource, Trial, read_table
 from bayesseq.convergence import Convergence
 from bayesseq.errors import InputError
 from bayesseq.files import PathLike
+from bayesseq.rules.intervals import interval, tails
 from bayesseq.rules.saving import write_json
+from bayesseq.rules.stages import Part
 from bayesseq.rules.treatment_evaluation import evaluation_data, observed_performance
 from bayesseq.rules.treatment_parts import MEASURES, Boundary, EffectCurve, Evidence
 from bayesseq.rules.treatment_scores import net_benefit
@@ -25,7 +27,7 @@ __all__ = ["TreatmentRule"]
 _FEWEST_DIFFERING = 20  # an interval that rests on fewer patients is too narrow to confirm a gain
 
 
-class TreatmentRule(BaseModel):
+class TreatmentRule(Part):
     """Which arm each patient should get, and how well that should do.
 
     Attributes
@@ -42,7 +44,6 @@ class TreatmentRule(BaseModel):
         Of the fit that the rule came from.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
     KIND: ClassVar[str] = "treatment_rule"
 
     trial: Trial
@@ -123,8 +124,7 @@ class TreatmentRule(BaseModel):
     def summary(self, ci_prob: float = 0.9) -> pd.DataFrame:
         """The `mean` of each measure of `performance`, and its `lower` and `upper` bounds."""
         draws = np.array([self.evidence.draws[name] for name in MEASURES])
-        lower, upper = np.quantile(draws, [1 - _upper_tail(ci_prob), _upper_tail(ci_prob)], axis=1)
-        return pd.DataFrame({"mean": draws.mean(axis=1), "lower": lower, "upper": upper}, MEASURES)
+        return pd.DataFrame(interval(draws.T, ci_prob).T, MEASURES, ["mean", "lower", "upper"])
 
     def decide(self, patients: TableSource, ci_prob: float = 0.9) -> pd.DataFrame:
         """Give each patient an arm.
@@ -137,7 +137,7 @@ class TreatmentRule(BaseModel):
             better by more than `min_benefit`. A blank in a covariate that the rule `uses` is
             refused; a blank in another leaves all but the arm blank.
         """
-        width = ndtri(_upper_tail(ci_prob))
+        width = ndtri(tails(ci_prob)[1])
         self.convergence.warn()
         table = read_table(patients, self.trial.covariates)
         values = self.boundary.read(table)
@@ -175,7 +175,7 @@ class TreatmentRule(BaseModel):
             A row for "all" and each group: `patients`, then `value`, `gain_over_constant`,
             `share_treated` and `average_effect`, each with `_lower` and `_upper` bounds.
         """
-        tail = _upper_tail(ci_prob)
+        tail = tails(ci_prob)[1]
         self.convergence.warn()
         wanted = (self.trial.outcome, self.trial.arm, *self.trial.columns)
         table = read_table(patients, wanted)
@@ -196,9 +196,3 @@ class TreatmentRule(BaseModel):
         return self.describe()
 
     __repr__ = __str__
-
-
-def _upper_tail(ci_prob: float) -> float:
-    if not 0 < ci_prob < 1:
-        raise InputError(f"ci_prob must be above 0 and below 1, not {ci_prob!r}.")
-    return (1 + ci_prob) / 2

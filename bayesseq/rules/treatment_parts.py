@@ -4,13 +4,14 @@ from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import model_validator
 
 from bayesseq.arrays import Floats
 from bayesseq.basis import Basis
 from bayesseq.cohort import encode
 from bayesseq.cohort.messages import name_rows, quoted
 from bayesseq.errors import InputError
+from bayesseq.rules.stages import Part
 
 __all__ = [
     "KERNELS",
@@ -52,11 +53,7 @@ def gaussian_kernel(points: Floats, centres: Floats) -> Floats:
     return np.exp(exponent, out=exponent)
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Boundary(_Part):
+class Boundary(Part):
     """A score that is positive for the patients to treat.
 
     The inputs are the basis' features times `weights`. The score is linear in them or, where
@@ -114,7 +111,7 @@ class Boundary(_Part):
         return float(intercept), slopes
 
 
-class EffectCurve(_Part):
+class EffectCurve(Part):
     """A normal approximation to the posterior of the effect at any covariates.
 
     `loadings` has a row for the constant and one for each term. Its first column gives the
@@ -146,7 +143,7 @@ class EffectCurve(_Part):
         return mean, sd
 
 
-class Evidence(_Part):
+class Evidence(Part):
     """Why the rule was adopted, and how it should perform.
 
     Attributes

@@ -18,6 +18,7 @@ __all__ = ["CrossFit", "adopt", "cross_fit"]
 # statistic spreads more than a standard normal: its bar is above the usual one-sided 1.645.
 HETEROGENEITY_Z = 2.0
 LEAST_PROB_GAIN = 0.75
+_NEGLIGIBLE = 0.03  # of the average effect's standard error: a loss that no trial this size sees
 _MANY_PATIENTS = 5000
 
 
@@ -60,7 +61,8 @@ def adopt(
     trial, scores = effects.data.trial, refits.scores
     benefit = net_benefit(trial, effects.mean)
     importance = effects.importance(effects.on_covariates.mean(axis=0, keepdims=True))[0]
-    tuning = learner.tune(benefit, importance, kernels)
+    standard_error = scores.effect.std() / np.sqrt(len(benefit))
+    tuning = learner.tune(benefit, importance, kernels, negligible=_NEGLIGIBLE * standard_error)
     boundary = learner.learn(benefit, importance, tuning)
     treat = boundary.score(learner.values) > 0
     constant = bool(net_benefit(trial, scores.effect).mean() > 0)
@@ -79,8 +81,8 @@ def adopt(
     draws, modelled_gain = _bootstrap(effects, by_patient, treat.astype(float) - constant)
     heterogeneity = _agreement(predicted, scores.effect)
     prob_gain = float(np.mean(modelled_gain > 0))
-    refuted = np.quantile(draws["tailoring_gain"], 0.95) <= 0
-    supported = heterogeneity > HETEROGENEITY_Z and prob_gain >= LEAST_PROB_GAIN and not refuted
+    gains = draws["tailoring_gain"].mean() > 0
+    supported = heterogeneity > HETEROGENEITY_Z and prob_gain >= LEAST_PROB_GAIN and gains
 
     if supported and treat.any() and not treat.all():
         draws["gain_over_constant"] = draws["tailoring_gain"]

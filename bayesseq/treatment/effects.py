@@ -72,6 +72,11 @@ class Effects:
             return self._stacked("effect")[draws, patients].astype(float)
         return self.design.effects(self.features.take(patients), self._coefficients[draws])
 
+    def expected(self, draws: Ints) -> Floats:
+        """The built-in model's expected outcome on the arm given, (draw, patient)."""
+        control, treatment = self.design.outcomes(self.features, self._coefficients[draws])
+        return np.where(self.data.treated, treatment, control)
+
     def weights(self, draws: Ints) -> Floats:
         """Bayesian-bootstrap weights, (draw, patient)."""
         return bootstrap_weights(self.seed, *np.divmod(draws, self.shape[1]), len(self.data))

@@ -1,6 +1,7 @@
 """A fitted trial, and everything that can be asked of it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -12,16 +13,17 @@ from bayesseq.cohort import Trial, TrialData
 from bayesseq.cohort.messages import counted, quoted
 from bayesseq.convergence import Convergence
 from bayesseq.draws import single_blas_thread
+from bayesseq.errors import InputError
 from bayesseq.files import PathLike
 from bayesseq.links.trial_design import TrialDesign
-from bayesseq.results import over_draws, write_tree
+from bayesseq.results import build_tree, further_groups, over_draws, write_tree
 from bayesseq.rules.treatment import TreatmentRule
 from bayesseq.rules.treatment_parts import KERNELS, Kernel, check_kernel
 from bayesseq.treatment.adoption import CrossFit, adopt, cross_fit
 from bayesseq.treatment.draw_rules import draw_rules
 from bayesseq.treatment.effects import Effects, completed
 from bayesseq.treatment.learning import Learner
-from bayesseq.treatment.storage import fields_of, to_tree
+from bayesseq.treatment.storage import KIND, describe, fields_of
 
 __all__ = ["TrialFit"]
 
@@ -46,6 +48,8 @@ class TrialFit:
         For each draw number, the completed table that it was fitted to.
     versions : str
         The libraries that made the fit.
+    saved : dict
+        For a loaded fit, the further groups of its file. Saving again keeps them.
     """
 
     data: TrialData
@@ -59,6 +63,7 @@ class TrialFit:
     convergence: Convergence
     priors: str
     versions: str
+    saved: Mapping[str, xr.Dataset] = field(default_factory=dict)
 
     @property
     def trial(self) -> Trial:
@@ -68,20 +73,11 @@ class TrialFit:
     def effect(self) -> xr.Dataset:
         """Draws of `effect` (chain, draw, patient): treatment less control, in outcome units.
 
-        This is the one call that holds draws by patients.
+        It holds draws by patients, which `rule` and `owl_rules` never do.
         """
-        chains, draws = self._effects.shape
-        effect = np.empty((chains, draws, len(self.data)))
-        for number in np.unique(self.imputation).tolist():
-            effects = self._effects
-            if self.imputation.any():
-                effects = replace(effects, values=completed(self.data, self.seed, number))
-            own = np.flatnonzero(self.imputation == number)
-            for chain in range(chains):
-                effect[chain, own] = effects.at(chain * draws + own)
-        stacked = effect.reshape(chains * draws, -1)
-        patients = self.data.labels.to_flat_index().to_numpy()
-        return self._labelled({"effect": (("patient",), stacked)}, {"patient": patients})
+        labels = self.data.labels.to_flat_index()
+        patients = labels.to_numpy() if labels.dtype.kind in "iufM" else list(map(str, labels))
+        return self._labelled({"effect": self._by_patient(Effects.at)}, {"patient": patients})
 
     def importance(self) -> xr.Dataset:
         """Draws of `importance` (chain, draw, covariate).
@@ -134,17 +130,40 @@ class TrialFit:
             notes=self.data.notes,
         )
 
-    def to_datatree(self, **groups: xr.Dataset) -> xr.DataTree:
-        """The fit in ArviZ's layout, with any results passed as further groups."""
-        return to_tree(self, groups)
+    def to_datatree(
+        self,
+        *,
+        log_likelihood: bool = False,
+        posterior_predictive: bool = False,
+        **groups: xr.Dataset,
+    ) -> xr.DataTree:
+        """The fit in ArviZ's layout, with any results passed as further groups.
+
+        Rules named ``rules`` bring their duality gaps as ``rules_stats``. `log_likelihood` and
+        `posterior_predictive` add those groups, which hold draws by patients.
+        """
+        own, attrs = describe(self)
+        if log_likelihood or posterior_predictive:
+            checks = self._outcome_groups()
+            wanted = {
+                "log_likelihood": log_likelihood,
+                "posterior_predictive": posterior_predictive,
+            }
+            own |= {name: group for name, group in checks.items() if wanted[name]}
+        further = {name: group for name, group in self.saved.items() if name not in own} | groups
+        for name, group in groups.items():
+            if "duality_gap" in getattr(group, "coords", ()):
+                statistics = group.reset_coords("duality_gap")[["duality_gap"]]
+                further[name], further[f"{name}_stats"] = group.drop_vars("duality_gap"), statistics
+        return build_tree(KIND, own, further, attrs)
 
     @classmethod
     def from_datatree(cls, tree: xr.DataTree) -> Self:
         """The fit that `to_datatree` described."""
-        return cls(**fields_of(tree))
+        return cls(**fields_of(tree), saved=further_groups(tree))
 
-    def save(self, path: PathLike, **groups: xr.Dataset) -> None:
-        """Write `to_datatree` as netCDF. The file holds the patients' modelled columns."""
+    def save(self, path: PathLike, **groups: Any) -> None:
+        """Write ``to_datatree(**groups)`` as netCDF. It holds the patients' modelled columns."""
         write_tree(self.to_datatree(**groups), path)
 
     def __repr__(self) -> str:
@@ -155,7 +174,7 @@ class TrialFit:
         )
         kind = "binary" if data.binary else "continuous"
         better = "larger" if self.trial.larger_is_better else "smaller"
-        source = f"{self.link} link" if "coefficient" in self.posterior else "outside draws"
+        source = f"{self.link} link" if "effect" not in self.posterior else "your own model"
         roles = ["covariate"] * len(self.trial.covariates) + ["adjust"] * len(self.trial.adjust)
         return "\n".join(
             [
@@ -167,6 +186,38 @@ class TrialFit:
                 data.describe().assign(role=roles).rename_axis(None).to_string(),
             ]
         )
+
+    def _by_patient(
+        self, measure: Callable[[Effects, Ints], Floats]
+    ) -> tuple[tuple[str, ...], Floats]:
+        """A variable over patients, each draw on the completed table that it was fitted to."""
+        chains, draws = self._effects.shape
+        result = np.empty((chains * draws, len(self.data)))
+        for number in np.unique(self.imputation).tolist():
+            effects = self._effects
+            if self.imputation.any():
+                effects = replace(effects, values=completed(self.data, self.seed, number))
+            for chain in range(chains):
+                own = chain * draws + np.flatnonzero(self.imputation == number)
+                result[own] = measure(effects, own)
+        return ("patient",), result
+
+    def _outcome_groups(self) -> dict[str, xr.Dataset]:
+        if "effect" in self.posterior:
+            raise InputError("Only the built-in model's likelihood is known here; use your own.")
+        dims, mean = self._by_patient(Effects.expected)
+        outcome, rng = self.data.outcome, np.random.default_rng([self.seed, 5])
+        if self.data.binary:
+            density = np.log(np.maximum(np.where(outcome, mean, 1 - mean), 1e-16))
+            simulated = 1.0 * (rng.random(mean.shape) < mean)
+        else:
+            sd = self.design.spread * self.posterior["noise"].values.reshape(-1, 1)
+            density = -0.5 * ((outcome - mean) / sd) ** 2 - np.log(sd * np.sqrt(2 * np.pi))
+            simulated = rng.normal(mean, sd)
+        return {
+            name: self._labelled({"outcome": (dims, values)}, {"patient": self.data.rows})
+            for name, values in (("log_likelihood", density), ("posterior_predictive", simulated))
+        }
 
     def _labelled(self, variables: dict[str, Any], coords: dict[str, Any]) -> xr.Dataset:
         return over_draws(self._effects.shape, variables, coords, self.convergence.attrs())

@@ -20,6 +20,7 @@ from bayesseq.results import library_versions, over_draws
 from bayesseq.rules.treatment_scores import check_arms, propensities
 from bayesseq.treatment.effects import completed, evenly
 from bayesseq.treatment.fit import TrialFit
+from bayesseq.treatment.outside import check_model, checked_effects
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -49,29 +50,18 @@ def fit_trial(
     seed: int | None = None,
     model: "pm.Model | None" = None,
     priors: "Priors | None" = None,
+    retry: bool = True,
     progress: bool | None = None,
 ) -> TrialFit:
-    """Sample the posterior of each patient's treatment effect.
+    """Sample the posterior of each patient's treatment effect; see `bayesseq.fit`."""
+    seed = resolve_seed(seed)
+    data, values, propensity, design = _prepare(trial, data, link, seed)
 
-    Parameters
-    ----------
-    link : {"gp", "linear"}
-        "gp" adds a curve for each numeric column, and interactions, to the linear model.
-    draws, chains
-        `draws` are per chain.
-    model
-        A PyMC model to sample instead. It must have a Deterministic ``effect``, treatment less
-        control in the outcome's units, for each patient of the two arms.
-    priors
-        Replacements for the built-in priors, by name.
-    """
     from bayesseq.links import sampling
     from bayesseq.links.priors import describe_priors
     from bayesseq.links.trial import model_data, model_key, outcome_model
 
     sampling.check_sampling(draws, chains)
-    seed = resolve_seed(seed)
-    data, values, propensity, design = _prepare(trial, data, link, seed)
     incomplete = bool(np.isnan(data.values).any())
 
     def inputs(imputation: int) -> dict[str, Floats]:
@@ -86,14 +76,14 @@ def fit_trial(
         options = {"key": None if priors else model_key(design)}
         options["imputed"] = inputs if incomplete else None
     else:
-        _check_model(model, data, priors)
+        check_model(model, data, bool(priors))
         options = {"stored": ["effect"]}
     run = sampling.sample(
-        model, draws=draws, chains=chains, seed=seed, progress=progress, **options
+        model, draws=draws, chains=chains, seed=seed, retry=retry, progress=progress, **options
     )
     run.convergence.warn()
     if "effect" in run.posterior:
-        _checked_effects(run.posterior["effect"].to_numpy(), data)
+        checked_effects(run.posterior["effect"].to_numpy(), data, propensity)
     return TrialFit(
         data=data,
         link=link,
@@ -135,6 +125,7 @@ def trial_from_draws(
     *,
     link: str = "gp",
     seed: int | None = None,
+    sample_stats: xr.Dataset | xr.DataTree | None = None,
 ) -> TrialFit:
     """Make a fit from anyone's posterior draws.
 
@@ -146,15 +137,17 @@ def trial_from_draws(
         are kept, in the table's order.
     link
         The built-in model that summarises the draws for new patients and is refitted on folds.
+    sample_stats
+        The sampler's statistics, so that divergences count against convergence.
     """
     seed = resolve_seed(seed)
     data, _, propensity, design = _prepare(trial, data, link, seed)
-    if isinstance(draws, xr.DataArray) and {"chain", "draw"} <= set(draws.dims):
-        draws = draws.transpose("chain", "draw", ...)
-    effect = _checked_effects(draws, data)
+    effect = checked_effects(draws, data, propensity)
     shape = effect.shape[0], effect.shape[1]
     posterior = over_draws(shape, {"effect": (("patient",), effect.reshape(-1, len(data)))})
-    convergence = assess(posterior.isel(patient=evenly(len(data), _PATIENTS_CHECKED)))
+    statistics = xr.Dataset({} if sample_stats is None else sample_stats.data_vars)
+    diverging = statistics["diverging"].values if "diverging" in statistics else None
+    convergence = assess(posterior.isel(patient=evenly(len(data), _PATIENTS_CHECKED)), diverging)
     convergence.warn()
     return TrialFit(
         data=data,
@@ -163,7 +156,7 @@ def trial_from_draws(
         design=design,
         propensity=propensity,
         posterior=posterior,
-        sample_stats=xr.Dataset(),
+        sample_stats=statistics,
         imputation=np.zeros(shape[1], dtype=int),
         convergence=convergence,
         priors="",
@@ -217,35 +210,3 @@ def _prepare(trial: Trial, source: TableSource | TrialData, link: str, seed: int
         propensity, notes = propensities(data, values, np.random.default_rng([seed, 4]))
         design = TrialDesign.fit(data, values, propensity, smooth=link == "gp")
     return _Prepared(replace(data, notes=(*data.notes, *notes)), values, propensity, design)
-
-
-def _check_model(model: Any, data: TrialData, priors: "Priors | None") -> None:
-    if priors:
-        raise InputError("Give model or priors, not both; build_model takes priors.")
-    if "effect" not in [variable.name for variable in getattr(model, "deterministics", [])]:
-        raise InputError(
-            'model must be a PyMC model with pm.Deterministic("effect", ...): for each patient, '
-            "the expected outcome under treatment less that under control."
-        )
-    if np.isnan(data.values).any():
-        raise InputError(
-            'Your own model cannot be refitted to each imputation. Set missing="drop", or impute '
-            "within the model and pass its draws to from_draws."
-        )
-
-
-def _checked_effects(draws: ArrayLike, data: TrialData) -> Floats:
-    effect = np.asarray(draws)
-    if effect.ndim != 3 or effect.shape[2] != len(data) or effect[..., :1].size < 2:
-        raise InputError(
-            f"Draws of the effect must have the shape (chain, draw, {len(data)}), with a column "
-            f"for each patient kept in the two arms, not {effect.shape}."
-        )
-    if effect.dtype.kind not in "fiu" or not np.isfinite([effect.min(), effect.max()]).all():
-        raise InputError("Draws of the effect must be finite numbers.")
-    if data.binary and max(effect.max(), -effect.min()) > 1:
-        raise InputError(
-            "For a binary outcome, draws of the effect are risk differences, from -1 to 1. "
-            "Turn log-odds into probabilities under each arm, and subtract."
-        )
-    return effect

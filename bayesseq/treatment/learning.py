@@ -15,9 +15,9 @@ from bayesseq.treatment.effects import evenly
 
 __all__ = ["Learner", "Space", "Tuning"]
 
-SHARES = (0.9, 0.99, 1.0)
+_SHARES = (0.9, 0.97, 0.995)
 _PENALTIES = (1e-2, 1e-3, 1e-4, 1e-5)
-_BANDWIDTHS = (1.4, 0.7)
+_BANDWIDTHS = (2.0, 1.0, 0.5)
 _GAUSSIAN_COLUMNS = 10
 _CENTRES = 64
 _TUNING_PATIENTS = 3000
@@ -95,9 +95,13 @@ class Learner:
         benefit: Floats,
         importance: Floats,
         kernels: Sequence[Kernel],
-        shares: Sequence[float] = SHARES,
+        shares: Sequence[float] = _SHARES,
+        negligible: float = 0.0,
     ) -> Tuning:
-        """Choose the simplest rule whose cross-validated loss of benefit is near the least."""
+        """Choose the simplest rule whose cross-validated loss of benefit is near the least.
+
+        A `negligible` loss per patient is always near enough.
+        """
         rows = evenly(len(benefit), _TUNING_PATIENTS)
         benefit, values = benefit[rows], self.values[rows]
         held = np.arange(len(benefit)) % _TUNING_FOLDS == np.arange(_TUNING_FOLDS)[:, None]
@@ -119,7 +123,8 @@ class Learner:
                     tried.append((losses.min(), tuning._replace(penalty=penalty)))
                 best[kernel, size] = min(tried, key=lambda pair: pair[0])
         attainable = min(benefit[benefit > 0].sum(), -benefit[benefit < 0].sum())
-        enough = min(loss for loss, _ in best.values()) + _SIMPLICITY * attainable
+        slack = max(_SIMPLICITY * attainable, negligible * len(benefit))
+        enough = min(loss for loss, _ in best.values()) + slack
         return next(tuning for loss, tuning in best.values() if loss <= enough)
 
     def learn(self, benefit: Floats, importance: Floats, tuning: Tuning) -> Boundary:

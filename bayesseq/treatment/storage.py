@@ -1,7 +1,6 @@
 """A trial's fit as a DataTree, and back."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +13,11 @@ from bayesseq.convergence import Convergence
 from bayesseq.errors import InputError
 from bayesseq.links.design import Block, Design
 from bayesseq.links.trial_design import PARTS, TrialDesign
-from bayesseq.results import build_tree
 
-__all__ = ["KIND", "fields_of", "to_tree"]
+if TYPE_CHECKING:
+    from bayesseq.treatment.fit import TrialFit
+
+__all__ = ["KIND", "describe", "fields_of"]
 
 KIND = "trial"
 _ARRAYS = {
@@ -42,8 +43,8 @@ class _Description(BaseModel):
     spread: float
 
 
-def to_tree(fit: Any, groups: Mapping[str, xr.Dataset]) -> xr.DataTree:
-    """The tree of a `TrialFit`. Patients are numbered by their rows: identifiers are not kept."""
+def describe(fit: "TrialFit") -> tuple[dict[str, xr.Dataset], dict[str, Any]]:
+    """A fit's groups and attributes. Patients are numbered by row: identifiers are not kept."""
     data, design = fit.data, fit.design
     description = _Description(
         trial=data.trial,
@@ -59,7 +60,7 @@ def to_tree(fit: Any, groups: Mapping[str, xr.Dataset]) -> xr.DataTree:
     )
     patients = {"patient": data.rows}
     own = {
-        "posterior": fit.posterior,
+        "posterior": fit.posterior.assign_attrs(fit.convergence.attrs()),
         **({"sample_stats": fit.sample_stats} if fit.sample_stats else {}),
         "observed_data": xr.Dataset({"outcome": ("patient", data.outcome)}, patients),
         "constant_data": xr.Dataset(
@@ -87,11 +88,11 @@ def to_tree(fit: Any, groups: Mapping[str, xr.Dataset]) -> xr.DataTree:
         "versions": fit.versions,
         **fit.convergence.attrs(),
     }
-    return build_tree(KIND, own, groups, attrs)
+    return own, attrs
 
 
 def fields_of(tree: xr.DataTree) -> dict[str, Any]:
-    """The fields of the `TrialFit` that `to_tree` described."""
+    """The fields of the `TrialFit` that a tree describes."""
     try:
         return _fields(tree)
     except (KeyError, ValueError) as error:

@@ -222,7 +222,8 @@ def _scale(column: Column, values: Floats, ranked: bool) -> Scale:
         counts = np.bincount(seen.astype(int), minlength=len(column.levels))
         return Scale(shares=tuple(counts / len(seen)))
     if not ranked:
-        return Scale(centre=seen.mean(), spread=seen.std() if seen[0] < seen[-1] else 1.0)
+        spread = float(seen.std()) if seen[0] < seen[-1] else 1.0
+        return Scale(centre=float(seen.mean()), spread=spread)
     normal = NormalDist()
     knots = np.unique(seen)
     if len(knots) > _KNOTS:

@@ -30,7 +30,7 @@ def family_for(pathway: Pathway, request: Request) -> Family:
     if request.max_reach is not None:
         limits = study.reach_limits(request.max_reach)
     elif request.budget is not None:
-        limits = Problem(study, pathway.costs).spending(request.budget)[None]
+        limits = pathway.problem.spending(request.budget)[None]
     else:
         limits = np.array([2.0])
     by_reach = request.max_reach is not None

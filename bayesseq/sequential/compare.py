@@ -55,7 +55,7 @@ def compare(
             raise InputError(
                 f"A strategy is already named {name!r}; give the protocol another name."
             )
-        rules[name] = "protocol", Problem(study, study.costs), training_paths(pathway, protocol)
+        rules[name] = "protocol", pathway.problem, training_paths(pathway, protocol)
 
     kinds, problems, paths = zip(*rules.values(), strict=True)
     outcomes, _ = draw_outcomes(risk, paths, tests)

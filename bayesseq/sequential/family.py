@@ -10,7 +10,6 @@ from bayesseq.rules.paths import REFER, RULE_OUT, TEST, Paths
 from bayesseq.rules.stages import Bands, RiskStage, apply_bands
 from bayesseq.sequential.pathway import Pathway
 from bayesseq.sequential.performance import mean_outcomes
-from bayesseq.sequential.problem import Problem
 
 __all__ = ["Candidate", "Family"]
 
@@ -47,7 +46,7 @@ class Family:
     ) -> None:
         self.pathway, self.by_reach, self.limits = pathway, by_reach, limits
         self.within, self.lottery = within, lottery
-        self.problem = problem = Problem(pathway.risk.cohort.study, pathway.costs)
+        self.problem = problem = pathway.problem
         self._accurate, self._cheap = problem.most_accurate(by_reach), problem.cheapest(by_reach)
         self._rows = problem.limit_rows(by_reach)
         self._chain, self._layout = pathway.mean_chain
@@ -124,7 +123,7 @@ class Family:
     def _solve_whole(self, program: Program, bounds: Floats) -> Solution:
         """Solve so that equal patients are treated alike: branch and bound on split atoms."""
         best, best_value = None, np.inf
-        stack = [np.full(self._chain.risk.shape[1:], FREE, dtype=np.int8)]
+        stack: list[Ints] = [np.full(self._chain.risk.shape[1:], FREE, dtype=np.int8)]
         visited = 0
         while stack and (best is None or visited < _BRANCHES):
             forced = stack.pop()

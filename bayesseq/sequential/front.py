@@ -65,7 +65,7 @@ def grid_of(pathway: Pathway, budget: Any, max_reach: Any) -> Grid:
 
 def _default_budgets(pathway: Pathway) -> Floats:
     """From the cheapest protocol to testing everyone, closer together where the front is steep."""
-    problem = Problem(pathway.risk.cohort.study, pathway.costs)
+    problem = pathway.problem
     low, high = pathway.costs[0], pathway.costs.sum() + problem.study.referral_cost
     if problem.study.referral_cost:
         bounds = np.array([[problem.lapse_bound(problem.allowance), 0.0]])
@@ -85,7 +85,8 @@ def front(
         raise InputError(f"Points × draws is {solves:,}; the limit is {MAX_SOLVES:,}. Use fewer.")
     first = [risk.cohort.columns[column] for column in study.step_columns[0]]
     has_marker = len(study.steps) > 1 and [column.kind for column in first] == ["numeric"]
-    problem, blocks = Problem(study, pathway.costs), []
+    problem = pathway.problem
+    blocks: list[Arrays] = []
     for table in risk.tables():
         projections = pathway.projections(table)
         marker = None

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesseq.arrays import Floats, Ints
-from bayesseq.dual import Chains, Layout, build_chains
+from bayesseq.dual import Chains, Layout, build_chains, solve
 from bayesseq.links.design import Design, design
 from bayesseq.rules.stages import Score, Strata, probability
+from bayesseq.sequential.problem import Problem
 from bayesseq.sequential.projection import Projection, histories
 from bayesseq.sequential.risk import Completed, RiskDraws
 from bayesseq.sequential.strata import find_strata
@@ -20,6 +21,8 @@ __all__ = ["Pathway", "Scored", "StepDraws", "Subsets", "step_draws"]
 _NODES, _NODES_LARGE, _NODES_STRATIFIED = 64, 128, 48
 _LARGE = 20_000
 _PATIENTS_PER_ATOM = 10
+_WORTH_STRATA = 0.01  # the fall in error, at some budget, for which a protocol is made more complex
+_TRIAL_SPENDING = (0.05, 0.1, 0.2, 0.35, 0.5)
 
 type Tests = frozenset[int]
 
@@ -96,8 +99,9 @@ class Pathway:
 
     def __init__(self, subsets: Subsets, steps: Sequence[Sequence[int]]) -> None:
         self.subsets, self.risk = subsets, subsets.risk
-        self.known = list(accumulate(map(frozenset, steps), frozenset.union))
+        self.known = [frozenset(chain(*steps[: t + 1])) for t in range(len(steps))]
         self.costs = np.array([self.risk.cohort.study.costs[list(step)].sum() for step in steps])
+        self.problem = Problem(self.risk.cohort.study, self.costs)
 
     @cached_property
     def scored(self) -> list[Scored]:
@@ -118,49 +122,68 @@ class Pathway:
 
     @cached_property
     def strata(self) -> list[Strata | None]:
-        """The subgroups of each step, where there is evidence of any."""
+        """The subgroups of each step, where there is evidence of any and they lower the front."""
         rows = slice(len(self.risk.cohort))
         strata: list[Strata | None] = [None] * len(self.known)
         for step in range(len(self._atoms), len(self.known) - 1):
             now, *later = (self.scored[t].log_odds[rows] for t in (step, step + 1, -1))
             features = self.subsets.design(self.known[step])
-            strata[step] = find_strata(features, self.subsets.values[rows], now, np.stack(later))
+            found = find_strata(features, self.subsets.values[rows], now, np.stack(later))
+            finer = [*strata[:step], found, *strata[step + 1 :]]
+            if found and np.max(self._errors(strata) - self._errors(finer)) > _WORTH_STRATA:
+                strata = finer
         return strata
 
     @cached_property
     def groups(self) -> Ints:
         """Each row's history at discrete steps and stratum at the others, (step, row)."""
+        return self._groups(self.strata)
+
+    def layout(self, table: int) -> Layout:
+        """The states of one imputed table's patients."""
+        patients = len(self.risk.cohort)
+        return self._layout(self.groups[:, table * patients : (table + 1) * patients])
+
+    @cached_property
+    def mean_chain(self) -> tuple[Chains, Layout]:
+        """The chain of the posterior-mean risk, over all rows."""
+        layout = self._layout(self.groups)
+        return self._chain(layout), layout
+
+    def projections(self, table: Completed) -> list[Projection]:
+        """The regressions for every step but the last, which has all of the study's tests."""
+        return [self.subsets.projection(tests, table) for tests in self.known[:-1]]
+
+    def _groups(self, all_strata: Sequence[Strata | None]) -> Ints:
         groups = np.zeros((len(self.known), len(self.subsets.values)), dtype=np.int64)
-        for step, strata in enumerate(self.strata):
+        for step, strata in enumerate(all_strata):
             if step < len(self._atoms):
                 groups[step] = self._atoms[step]
             elif strata:
                 groups[step] = strata(self.subsets.values, self.scored[step].log_odds)
         return groups
 
-    def layout(self, table: int | None = None) -> Layout:
-        """The states of one imputed table's patients, or of all rows."""
-        patients, discrete = len(self.risk.cohort), len(self._atoms)
-        rows = slice(None) if table is None else slice(table * patients, (table + 1) * patients)
-        groups = np.array([np.unique(g, return_inverse=True)[1] for g in self.groups[:, rows]])
-        counts = groups.max(axis=1) + 1
-        grid = np.where(
-            counts > 1, _NODES_STRATIFIED, _NODES_LARGE if patients >= _LARGE else _NODES
-        )
+    def _layout(self, groups: Ints) -> Layout:
+        groups = np.array([np.unique(group, return_inverse=True)[1] for group in groups])
+        counts, discrete = groups.max(axis=1) + 1, len(self._atoms)
+        plain = _NODES_LARGE if len(self.risk.cohort) >= _LARGE else _NODES
         atomic = np.arange(len(counts)) < discrete
-        nodes, strata = np.where(atomic, counts, grid), np.where(atomic, 1, counts)
-        return Layout(nodes, strata, groups, discrete, self.risk.effective_size)
+        nodes = np.where(atomic, counts, np.where(counts > 1, _NODES_STRATIFIED, plain))
+        return Layout(
+            nodes, np.where(atomic, 1, counts), groups, discrete, self.risk.effective_size
+        )
 
-    @cached_property
-    def mean_chain(self) -> tuple[Chains, Layout]:
-        """The chain of the posterior-mean risk."""
+    def _chain(self, layout: Layout) -> Chains:
         log_odds = np.array([[scored.log_odds] for scored in self.scored], dtype=np.float32)
-        layout = self.layout()
-        return build_chains(log_odds, self.subsets.weights[None].astype(np.float32), layout), layout
+        return build_chains(log_odds, self.subsets.weights[None].astype(np.float32), layout)
 
-    def projections(self, table: Completed) -> list[Projection]:
-        """The regressions for every step but the last, which has all of the study's tests."""
-        return [self.subsets.projection(tests, table) for tests in self.known[:-1]]
+    def _errors(self, strata: Sequence[Strata | None]) -> Floats:
+        """The posterior-mean chain's least error at a few budgets, under some strata."""
+        problem = self.problem
+        bounds = [[problem.lapse_bound(problem.allowance), share] for share in _TRIAL_SPENDING]
+        chains = self._chain(self._layout(self._groups(strata)))
+        solution = solve(chains, problem.most_accurate(False), np.array(bounds))
+        return solution.outcomes[0] @ problem.error_row
 
 
 class StepDraws(NamedTuple):

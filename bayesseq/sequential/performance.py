@@ -29,7 +29,8 @@ def mean_outcomes(subsets: Subsets, paths: Paths, steps: int) -> Floats:
 
 def draw_outcomes(risk: RiskDraws, rules: Sequence[Paths], steps: int) -> tuple[Floats, Floats]:
     """The outcomes of rules, (draw, rule, outcome), and the prevalence, (draw,)."""
-    patients, blocks = len(risk.cohort), []
+    patients = len(risk.cohort)
+    blocks: list[dict[str, np.ndarray]] = []
     for table in risk.tables():
         rows = slice(table.number * patients, (table.number + 1) * patients)
         referred = np.array([paths.action[rows] == REFER for paths in rules], dtype=np.float32)

@@ -90,7 +90,8 @@ def fields_of(tree: xr.DataTree) -> dict[str, Any]:
 
 def _fields(tree: xr.DataTree) -> dict[str, Any]:
     described = _Description.model_validate_json(tree.attrs["description"])
-    constant, design = tree["constant_data"], tree["design"]
+    names = "constant_data", "observed_data", "design"
+    constant, observed, design = (xr.Dataset(tree[name].data_vars) for name in names)
     posterior = xr.Dataset(tree["posterior"].data_vars)
     cohort = Cohort(
         study=described.study,
@@ -98,7 +99,7 @@ def _fields(tree: xr.DataTree) -> dict[str, Any]:
         coding=described.coding,
         notes=described.notes,
         values=constant["columns"].values,
-        outcome=tree["observed_data"]["outcome"].values,
+        outcome=observed["outcome"].values,
         rows=constant["patient"].values,
         labels=pd.Index(constant["patient"].values),
         dropped=pd.Index([]),

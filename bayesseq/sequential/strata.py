@@ -62,8 +62,9 @@ def _ridge(features: Floats, target: Floats) -> tuple[Floats, float]:
 def _gaps(spread: Floats) -> tuple[float, ...]:
     """Edges between clusters (k-means), which fall between subgroups where quantiles would not."""
     least = max(_MIN_PATIENTS, _MIN_SHARE * len(spread))
+    low, high = np.quantile(spread, [0.05, 0.95])
     for count in range(_STRATA, 1, -1):
-        centres = np.linspace(*np.quantile(spread, [0.05, 0.95]), count)
+        centres = np.linspace(low, high, count)
         for _ in range(20):
             edges = (centres[1:] + centres[:-1]) / 2
             cluster = np.searchsorted(edges, spread)

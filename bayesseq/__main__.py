@@ -1,0 +1,5 @@
+"""``python -m bayesseq``."""
+
+from bayesseq.cli import main
+
+main()

@@ -1,0 +1,163 @@
+"""From a study file and a table to a folder of results."""
+
+import json
+import shlex
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import bayesseq as bs
+from bayesseq.cli.console import announce, say, tell
+from bayesseq.cli.folder import PROTOCOL, REPORT, RESULTS, RULE, staged
+from bayesseq.cohort import (
+    Study,
+    StudyFile,
+    TableSource,
+    load_cohort,
+    load_trial,
+    read_study_file,
+)
+from bayesseq.cohort.messages import quoted
+from bayesseq.errors import ConvergenceWarning, InputError
+from bayesseq.files import replacing
+from bayesseq.rules.intervals import tails
+
+__all__ = ["run_demo", "run_file"]
+
+type Settings = Mapping[str, Any]
+
+_SAMPLING = ("link", "draws", "chains", "seed")
+_LIMITS = ("budget", "max_reach", "sweet_spot")
+_ADOPTION = ("budget", "max_reach", "assurance", "fpr_within", "form", "lottery")
+_DEMO_BUDGET, _DEMO_SEED = 2000, 1
+
+
+def run_file(path: Path, data: Path, out: Path, options: Settings, ci_prob: float) -> bool:
+    """Analyse a study file under the options that are not None; return whether it converged."""
+    file = read_study_file(path)
+    inputs = [source.expanduser() for source in (path, data)]
+    return _analyse(file, data, inputs, out.expanduser(), options, ci_prob)
+
+
+def run_demo(out: Path, options: Settings, ci_prob: float) -> bool:
+    """Analyse the synthetic cohort, and leave it and its study file beside the results."""
+    study, cohort, out = bs.synthetic.prostate_study(), bs.synthetic.prostate(), out.expanduser()
+    file = StudyFile(spec=study, budget=_DEMO_BUDGET, seed=_DEMO_SEED)
+    converged = _analyse(file, cohort, [], out, options, ci_prob)
+    examples = {
+        "synthetic-study.toml": _as_toml(study, _settings(file, options)),
+        "synthetic-cohort.csv": cohort.to_csv(index=False, lineterminator="\n"),
+    }
+    for name, text in examples.items():
+        if not (out / name).exists():  # the user may have edited it
+            with replacing(out / name) as scratch:
+                scratch.write_text(text, encoding="utf-8")
+    if converged:
+        paths = (str(out / name) for name in (PROTOCOL, "synthetic-cohort.csv"))
+        say(f"\nThe patients are synthetic. Try: bayesseq decide {shlex.join(paths)}")
+    return converged
+
+
+def _analyse(
+    file: StudyFile,
+    data: TableSource,
+    inputs: Sequence[Path],
+    out: Path,
+    options: Settings,
+    ci_prob: float,
+) -> bool:
+    settings, spec = _settings(file, options), file.spec
+    tails(ci_prob)
+    patients = load_cohort(spec, data) if isinstance(spec, Study) else load_trial(spec, data)
+    rule_name, solve = (PROTOCOL, _protocol) if isinstance(spec, Study) else (RULE, _treatment)
+    names = (REPORT, rule_name, RESULTS)
+    with staged(out, names, inputs) as scratch, warnings.catch_warnings():
+        # The summary gives the verdict, first and last.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        announce("Compiling and sampling the model")
+        fit = bs.fit(spec, patients, **_some(settings, _SAMPLING))
+        rule, groups, shown = solve(fit, settings)
+        announce("Writing the results and the report")
+        fit.save(scratch / RESULTS, performance=rule.performance, **groups)
+        rule.save(scratch / rule_name)
+        bs.report(fit, scratch / REPORT, ci_prob=ci_prob, **shown)
+    say(f"{fit!r}\n\n{rule.describe(ci_prob)}\n\nWrote:")
+    say("\n".join(f"  {out / name}" for name in names))
+    failures = [g.attrs["convergence"] for g in groups.values() if not g.attrs["converged"]]
+    if failures:
+        tell(f"\n{failures[0]}")
+    return not failures
+
+
+def _protocol(fit: Any, settings: Settings) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """The rule to adopt, the groups to save and the report's arguments."""
+    announce("Finding the protocol, the front and the alternatives")
+    protocol = fit.protocol(**_some(settings, _ADOPTION))
+    groups = {
+        "front": fit.front(**_some(settings, ["fpr_within"])),
+        "comparison": fit.compare(**_some(settings, ["budget", "fpr_within"])),
+    }
+    return protocol, groups, {"protocol": protocol, **groups}
+
+
+def _treatment(fit: Any, settings: Settings) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    announce("Learning the rule")
+    rule = fit.rule(**_some(settings, ["kernel"]))
+    groups = {"rules": fit.owl_rules(), "importance": fit.importance()}
+    return rule, groups, {"rule": rule, "rules": groups["rules"]}
+
+
+def _settings(file: StudyFile, options: Settings) -> Settings:
+    """The file's settings under the options, checked as the file's own are."""
+    given = {name: value for name, value in options.items() if value is not None}
+    is_study = isinstance(file.spec, Study)
+    allowed = (*_SAMPLING, *((*_LIMITS, *_ADOPTION) if is_study else ["kernel"]))
+    for name in given:
+        if name not in allowed:
+            raise InputError(
+                f"{_flag(name)} does not apply to a {'study' if is_study else 'trial'}, which is "
+                "what the study file defines. Leave it out."
+            )
+    settings = file.model_dump(exclude={"spec"}, exclude_none=True)
+    if limits := [name for name in _LIMITS if name in given]:
+        if len(limits) > 1:
+            raise InputError(f"Give {' or '.join(map(_flag, limits))}, not both.")
+        settings = {name: value for name, value in settings.items() if name not in _LIMITS}
+    if "max_reach" in given:
+        given["max_reach"] = _shares(given["max_reach"])
+    settings |= given
+    StudyFile(spec=file.spec, **_some(settings, list(StudyFile.model_fields)))
+    return settings
+
+
+def _shares(limits: Sequence[str]) -> dict[str, float]:
+    shares = {}
+    for limit in limits:
+        step, _, share = limit.rpartition("=")
+        with suppress(ValueError):
+            if step and step not in shares:
+                shares[step] = float(share)
+                continue
+        raise InputError(
+            f"--max-reach takes each step once, with its share, such as MRI=0.3; "
+            f"not {quoted(limit)}."
+        )
+    return shares
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _some(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
+    return {name: settings[name] for name in names if name in settings}
+
+
+def _as_toml(study: Study, settings: Settings) -> str:
+    """A study file. These values are written alike in JSON and TOML."""
+    top = {**study.model_dump(exclude={"steps"}, exclude_defaults=True), **settings}
+    tables = [top, *(step.model_dump() for step in study.steps)]
+    blocks = ("".join(f"{k} = {json.dumps(v)}\n" for k, v in table.items()) for table in tables)
+    return "\n[[steps]]\n".join(blocks)

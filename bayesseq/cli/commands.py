@@ -1,0 +1,176 @@
+"""The commands and their options. Each imports what it needs, so that ``--help`` is instant."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from bayesseq import __version__
+from bayesseq.cli.console import NOT_CONVERGED, say
+
+__all__ = ["app"]
+
+app = typer.Typer(
+    help="Which tests to order for whom, or who should get which treatment, and how sure you "
+    "can be. Start with: bayesseq demo --out demo",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,  # usage errors quote what the user typed
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
+Budget = Annotated[
+    float | None, Option(metavar="COST", help="The mean cost per patient, step 1 included.")
+]
+Link = Annotated[
+    str | None, Option(metavar="NAME", help="gp (the default), logistic or, for a trial, linear.")
+]
+Draws = Annotated[int | None, Option(metavar="N", help="Draws per chain (default 1000).")]
+Chains = Annotated[int | None, Option(metavar="N", help="Chains (default 4).")]
+Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same results.")]
+CiProb = Annotated[float, Option(metavar="P", help="The probability of every interval.")]
+Rule = Annotated[Path, Argument(metavar="RULE.json", help="A protocol.json or rule.json.")]
+Patients = Annotated[
+    Path, Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet, Stata, SPSS or SAS.")
+]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"bayesseq {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    out: Out = Path("bayesseq-demo"),
+    budget: Budget = None,
+    link: Link = None,
+    draws: Draws = None,
+    chains: Chains = None,
+    seed: Seed = None,
+    ci_prob: CiProb = 0.9,
+) -> None:
+    """Analyse a synthetic prostate cohort of 311 patients."""
+    from bayesseq.cli.analysis import run_demo
+
+    options = {"budget": budget, "link": link, "draws": draws, "chains": chains, "seed": seed}
+    _finish(run_demo(out, options, ci_prob))
+
+
+@app.command()
+def run(
+    study: Annotated[Path, Argument(metavar="STUDY.toml", help="A study or a trial.")],
+    data: Annotated[Path, Option(metavar="FILE", help="The table, with a row for each patient.")],
+    out: Out,
+    budget: Budget = None,
+    max_reach: Annotated[
+        list[str] | None,
+        Option(metavar="STEP=SHARE", help="Instead of a budget: the most who may have a step."),
+    ] = None,
+    sweet_spot: Annotated[
+        bool, Option("--sweet-spot", help="Ignore the file's limit, and find the sweet spot.")
+    ] = False,
+    assurance: Annotated[
+        float | None,
+        Option(metavar="P", help="How sure to be of meeting the target (default 0.9)."),
+    ] = None,
+    fpr_within: Annotated[
+        float | None,
+        Option(metavar="RATE", help="Accuracy to give up for a cheaper protocol (default 0.01)."),
+    ] = None,
+    form: Annotated[
+        Literal["full", "scorecard"] | None,
+        Option(help="A scorecard is a protocol for use on paper."),
+    ] = None,
+    lottery: Annotated[
+        bool, Option("--lottery", help="Allow a random share of one level to be tested.")
+    ] = False,
+    kernel: Annotated[
+        Literal["linear", "gaussian"] | None,
+        Option(help="The form of a trial's rule; by default the data choose."),
+    ] = None,
+    link: Link = None,
+    draws: Draws = None,
+    chains: Chains = None,
+    seed: Seed = None,
+    ci_prob: CiProb = 0.9,
+) -> None:
+    """Fit a study or a trial; write its results, rule and report.
+
+    Options override the study file. With no budget or reach limit, the protocol is the sweet
+    spot: the cheapest that is about as accurate as testing everyone.
+    """
+    from bayesseq.cli.analysis import run_file
+
+    options = {
+        "budget": budget,
+        "max_reach": max_reach or None,
+        "sweet_spot": sweet_spot or None,
+        "assurance": assurance,
+        "fpr_within": fpr_within,
+        "form": form,
+        "lottery": lottery or None,
+        "kernel": kernel,
+        "link": link,
+        "draws": draws,
+        "chains": chains,
+        "seed": seed,
+    }
+    _finish(run_file(study, data, out, options, ci_prob))
+
+
+@app.command()
+def decide(
+    rule: Rule,
+    patients: Patients,
+    id_column: Annotated[
+        str | None,
+        Option("--id", metavar="COLUMN", help="The column to copy; by default the study's id."),
+    ] = None,
+    ci_prob: Annotated[
+        float | None,
+        Option(metavar="P", help="Of a treatment effect's interval (default 0.9)."),
+    ] = None,
+) -> None:
+    """Say what to do next for each patient, as CSV.
+
+    Tests that a patient has not had may be blank or absent. Each row starts with the patient's
+    identifier or, without one, the file's line.
+    """
+    from bayesseq.cli.applying import print_decisions
+
+    _finish(print_decisions(rule, patients, id_column, ci_prob))
+
+
+@app.command()
+def evaluate(
+    rule: Rule,
+    patients: Patients,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Also report each group of this column.")
+    ] = None,
+    csv: Annotated[bool, Option("--csv", help="Print CSV, unrounded.")] = False,
+    ci_prob: CiProb = 0.9,
+) -> None:
+    """Validate a saved rule on patients with known outcomes."""
+    from bayesseq.cli.applying import print_evaluation
+
+    _finish(print_evaluation(rule, patients, by, ci_prob, as_csv=csv))
+
+
+def _finish(converged: bool) -> None:
+    if not converged:
+        raise typer.Exit(NOT_CONVERGED)

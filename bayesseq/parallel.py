@@ -7,8 +7,8 @@ from numbers import Integral
 from typing import TYPE_CHECKING
 
 import joblib
-from threadpoolctl import threadpool_limits
 
+from bayesseq.draws import single_blas_thread
 from bayesseq.errors import InputError
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def map_tasks[Task, Result](
 
 def _with_one_blas_thread[Task, Result](function: Callable[[Task], Result], task: Task) -> Result:
     # Threaded BLAS sums in another order, and a sampler amplifies the last digit.
-    with threadpool_limits(1, user_api="blas"):
+    with single_blas_thread():
         return function(task)
 
 

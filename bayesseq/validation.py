@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv, ndtri
 
-import bayesseq
 from bayesseq.arrays import Bools, Floats, Ints
 from bayesseq.baselines import plug_in
 from bayesseq.baselines.common import problem_of, shares_of
@@ -25,7 +24,11 @@ from bayesseq.draws import resolve_seed
 from bayesseq.errors import ConvergenceWarning, InputError
 from bayesseq.parallel import map_tasks
 from bayesseq.progress import progress_bar
+from bayesseq.rules.intervals import tails
+from bayesseq.rules.protocol import LOTTERY, Protocol
 from bayesseq.rules.treatment_scores import assign_folds
+from bayesseq.sequential.fit import Fit
+from bayesseq.sequential.fitting import fit_study
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -132,11 +135,11 @@ def cross_validate(
         raise InputError(
             "cross_validate needs a Study. A treatment rule's performance is already cross-fitted."
         )
-    if not 0 < ci_prob < 1:
-        raise InputError(f"ci_prob must be above 0 and below 1, not {quoted(ci_prob)}.")
     seed = resolve_seed(seed)
     patients, groups = _load(study, cohort, by)
-    problem_of(study, patients.outcome, budget, max_reach)  # refuse a bad limit before any fit
+    # Refuse a bad limit or probability before any fit.
+    problem_of(study, patients.outcome, budget, max_reach)
+    tails(ci_prob)
     plan = _plan(patients.outcome, groups, folds, repeats, seed)
     limit = {"budget": budget, "max_reach": max_reach}
     procedure = _procedure(
@@ -246,12 +249,16 @@ def _procedure(
                 f'{quoted(next(iter(options)))} applies only to the method "protocol".'
             )
         return partial(_estimate, study, limit, methods, {}, {})
-    of_fit, of_protocol = _keywords(bayesseq.fit), _keywords(bayesseq.Fit.protocol)
+    of_fit, of_protocol = _keywords(fit_study), _keywords(Fit.protocol)
+    if options.get("model") is not None:
+        raise InputError(
+            "A model holds every patient, so folds cannot use it. Pass link or priors."
+        )
     for name in options:
         if name not in of_fit + of_protocol:
             known = {*of_fit, *of_protocol, *_keywords(cross_validate)}
             raise InputError(f"There is no option {quoted(name)}. {suggest(name, sorted(known))}")
-    fitting = {name: value for name, value in options.items() if name in of_fit}
+    fitting = {"progress": False} | {name: options[name] for name in of_fit if name in options}
     choosing = {name: value for name, value in options.items() if name not in of_fit}
     return partial(_estimate, study, limit, methods, fitting, choosing)
 
@@ -277,7 +284,7 @@ def _estimate(
         if name in methods
     }
     if "protocol" in methods:
-        fit = bayesseq.fit(study, training, seed=seed, **fitting)
+        fit = fit_study(study, training, seed=seed, **fitting)
         rules["protocol"] = fit.protocol(**limit, **choosing), fit.convergence.converged
     return {name: rules[name] for name in methods}
 
@@ -289,24 +296,26 @@ def _run_fold(study: Study, cohort: Cohort, procedure: _Procedure, fold: _Fold) 
     except InputError as error:
         raise InputError(f"Training without fold {quoted(fold.name)}: {error}") from error
     return pd.concat(
-        held_out(rule, training, testing).assign(
+        held_out(rule, training, testing, fold.seed).assign(
             method=method, repeat=fold.repeat, fold=fold.name, converged=converged
         )
         for method, (rule, converged) in rules.items()
     )
 
 
-def held_out(rule: Any, training: Cohort, testing: Cohort) -> pd.DataFrame:
+def held_out(rule: Any, training: Cohort, testing: Cohort, seed: int = 0) -> pd.DataFrame:
     """A rule's decisions for the `testing` patients, beside their `outcome`.
 
     A category that no `training` patient had counts as a missing result: in use, ``decide`` would
-    refuse it.
+    refuse it. `seed` draws the numbers of a protocol that tests by lottery.
     """
     table = pd.DataFrame(testing.values, columns=[column.name for column in testing.columns])
     for column, seen in zip(testing.columns, training.values.T, strict=True):
         if column.levels:
             known = {code: column.levels[int(code)] for code in np.unique(seen[~np.isnan(seen)])}
             table[column.name] = table[column.name].map(known)
+    if isinstance(rule, Protocol) and rule.uses_lottery:
+        table[LOTTERY.name] = np.random.default_rng(seed).random(len(table))
     decisions = rule.decide(table).assign(outcome=testing.outcome)
     return decisions.set_axis(testing.labels.to_flat_index().rename("patient"))
 
@@ -318,7 +327,7 @@ def summarise(
     case = decisions["outcome"].to_numpy() == 1
     referred = (decisions["action"] == "refer").to_numpy()
     undecided = (decisions["action"] == "test").to_numpy()
-    tail = (1 - ci_prob) / 2
+    tail, _ = tails(ci_prob)
 
     # An undecided patient costs at least the test that was ordered, and at most everything.
     ordered = decisions["next_test"].map({step.name: step.cost for step in study.steps})

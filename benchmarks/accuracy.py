@@ -147,7 +147,7 @@ def _rule_in(task: Task) -> Iterator[Row]:
     rule_in = bs.fit(mirrored, cohort.assign(y=1 - cohort["y"]), seed=task.seed)
     total = rule_out.front(max_reach=limits)["fpr"] + rule_in.front(max_reach=limits)["tpr"]
     yield check(
-        "largest |FPR − (1 − mirrored TPR)|",
+        "largest gap from FPR to 1 − mirrored TPR",
         abs(total.mean(("chain", "draw")) - 1).max(),
         high=0.005,
     )

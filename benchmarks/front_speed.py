@@ -6,7 +6,8 @@ The cohort is the synthetic prostate one: 311 patients, 3 steps, 4,000 draws and
 Our time is that of a freshly loaded fit, so it includes projecting the draws and building their
 chains. Algorithm 1 is handed each draw's risks at every step and its least-squares projections;
 only its search for the multipliers is timed, on an even subset of the draws. Run it on an idle
-machine: the times are wall-clock, the best of several.
+machine: the times are wall-clock, the best of several. The two fronts differ, because Algorithm 1
+takes the benefit of waiting to be linear in the markers.
 """
 
 import argparse
@@ -82,8 +83,8 @@ def compare(link: str, subset: int, repeats: int) -> dict[str, str]:
         for count in sorted({threads(), 1}, reverse=True):
             ours = time_front(saved, budgets, count, repeats)
             line[f"front, threads: {count}"] = f"{ours:.2f} s ({theirs / ours:.0f} times faster)"
-    difference = abs(front["fpr"].mean(("chain", "draw")) - fpr).max()
-    return line | {"Largest difference in mean FPR": f"{float(difference):.3f}"}
+    excess = fpr - front["fpr"].mean(("chain", "draw")).to_numpy()
+    return line | {"Algorithm 1's FPR less ours": f"{excess.min():.3f} to {excess.max():.3f}"}
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ from bayesseq.cohort import Cohort, encode
 from bayesseq.rules.paths import REFER, TEST
 from benchmarks import runner
 from benchmarks.runner import Row, Task, mean, percent, table
-from benchmarks.scenarios import HARD, MIN_TPR, ORDINARY, SCENARIOS, Scenario
+from benchmarks.scenarios import MIN_TPR, ORDINARY, SCENARIOS, Scenario
 
 COHORTS = (
     {(name, "logistic"): 200 for name in ORDINARY if name.startswith("logistic")}
@@ -31,6 +31,8 @@ COHORTS = (
     | {(name, "baselines"): 100 for name in (*ORDINARY, "subgroup")}
 )
 PROTOCOLS = {"assured": {"assurance": 0.9}, "median": {"assurance": 0.5, "fpr_within": 0}}
+# The paper's simulations compare linear and local linear fits; degree 0 appears in its section 7.3.
+RIVALS = {"better of linear and local1": ("linear", "local1"), "best of all three": ESTIMATORS}
 FIGURES = Path(__file__).resolve().parents[1] / "docs" / "img"
 
 
@@ -75,10 +77,14 @@ def front_rows(scenario: Scenario, fit: "bs.Fit") -> Iterator[Row]:
 
 
 def _protocols(scenario: Scenario, fit: "bs.Fit") -> Iterator[Row]:
+    variants, patients = PROTOCOLS, scenario.population
+    if fit.cohort.columns[0].levels:
+        variants = PROTOCOLS | {"lottery": {"assurance": 0.9, "lottery": True}}
+        patients = patients.assign(lottery=np.random.default_rng(0).random(len(patients)))
     for limit in scenario.reaches:
-        for part, options in PROTOCOLS.items():
+        for part, options in variants.items():
             protocol = fit.protocol(max_reach={"second": limit}, **options)
-            score = scenario.score_decisions(protocol.decide(scenario.population), limit)
+            score = scenario.score_decisions(protocol.decide(patients), limit)
             yield {
                 "part": part,
                 "limit": limit,
@@ -164,20 +170,25 @@ def coverage_table(results: pd.DataFrame) -> str:
 def assurance_table(results: pd.DataFrame) -> str:
     lines = []
     for heading, parts in _ours(results):
-        assured, median = (parts[name].eval(f"met = tpr >= {MIN_TPR}") for name in PROTOCOLS)
-        lines.append(
-            {
-                **heading,
-                "TPR ≥ 0.9": share(assured, "met"),
-                "TPR": mean(by_cohort(assured, "tpr")),
-                "FPR": mean(by_cohort(assured, "fpr")),
-                "FPR paid": mean(by_cohort(assured, "fpr") - by_cohort(median, "fpr")),
-                "Limit used": percent(by_cohort(assured.eval("used = reach / limit"), "used")),
-                "Covers its TPR": percent(by_cohort(assured, "tpr_covered")),
-                "Covers its FPR": percent(by_cohort(assured, "fpr_covered")),
-                "TPR ≥ 0.9 at assurance 0.5": percent(by_cohort(median, "met")),
+        scenario, median = SCENARIOS[heading["Setting"]], parts["median"]
+        optimal = np.mean([scenario.optimum(limit).fpr for limit in scenario.reaches])
+        for part, suffix in (("assured", ""), ("lottery", ", lottery")):
+            if part not in parts:
+                continue
+            rows = parts[part].eval(f"met = tpr >= {MIN_TPR}").eval("used = reach / limit")
+            paid = by_cohort(rows, "fpr") - by_cohort(median, "fpr")
+            line = {
+                "Setting": heading["Setting"] + suffix,
+                "TPR ≥ 0.9": share(rows, "met"),
+                "TPR": mean(by_cohort(rows, "tpr")),
+                "FPR": mean(by_cohort(rows, "fpr")),
+                "FPR paid": "–" if suffix else mean(paid),
+                "Optimal FPR": f"{optimal:.3f}",
+                "Limit used": percent(by_cohort(rows, "used")),
+                "Covers its TPR": percent(by_cohort(rows, "tpr_covered")),
+                "Covers its FPR": percent(by_cohort(rows, "fpr_covered")),
             }
-        )
+            lines.append(heading | line)
     return table(lines)
 
 
@@ -185,7 +196,8 @@ def regret_table(results: pd.DataFrame) -> str:
     names = {("gp", "median"): "GP link", ("logistic", "median"): "Logistic link"}
     names |= {("baselines", name): name for name in ESTIMATORS} | {("baselines", "sprt"): "SPRT"}
     lines = []
-    for setting in (*ORDINARY, *HARD):
+    # Where the optimum needs a lottery, a rule that leaves its limit unspent can have no regret.
+    for setting in (name for name in SCENARIOS if not name.endswith("levels")):
         groups = dict(list(results[results["setting"] == setting].groupby(["method", "part"])))
         regrets = {
             name: by_cohort(groups[key], "regret") for key, name in names.items() if key in groups
@@ -195,8 +207,9 @@ def regret_table(results: pd.DataFrame) -> str:
         line = {"Setting": setting}
         line |= {name: mean(regrets.get(name, []), 4) for name in names.values()}
         if {"GP link", *ESTIMATORS} <= set(regrets):
-            best = min(ESTIMATORS, key=lambda name: regrets[name].mean())
-            line["GP / best plug-in"] = _ratio(regrets["GP link"], regrets[best])
+            for label, rivals in RIVALS.items():
+                best = min(rivals, key=lambda name: regrets[name].mean())
+                line[f"GP / {label}"] = _ratio(regrets["GP link"], regrets[best])
         lines.append(line)
     return table(lines)
 

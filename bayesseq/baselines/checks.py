@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from bayesseq.cohort import Cohort
 from bayesseq.cohort.messages import counted, name_rows, quoted, suggest
 from bayesseq.draws import resolve_seed
 from bayesseq.errors import InputError
+from bayesseq.rules.intervals import tails
 from bayesseq.rules.paths import follow
 
 __all__ = ["OutlierCheck", "coefficients", "outlier_check"]
@@ -47,8 +49,9 @@ def coefficients(
     """
     if rule.smoothed.estimator != "linear":
         raise InputError('Only estimator="linear" has coefficients; a local one has none.')
-    if bootstrap < 0 or not 0 < ci_prob < 1:
-        raise InputError("bootstrap must be 0 or more, and ci_prob above 0 and below 1.")
+    if not isinstance(bootstrap, Integral) or bootstrap < 0:
+        raise InputError(f"bootstrap must be a whole number, 0 or more, not {quoted(bootstrap)}.")
+    quantiles = tails(ci_prob)
     terms = _terms(rule)
     index = pd.MultiIndex.from_tuples(list(terms), names=["component", "step", "term"])
     table = pd.DataFrame({"estimate": terms.values()}, index)
@@ -58,7 +61,7 @@ def coefficients(
     parts = rule.smoothed.parts
     refits = (rule.refit(*(_resample(part, rng) for part in parts)) for _ in range(bootstrap))
     draws = np.array([list(_terms(refit).values()) for refit in refits])
-    lower, upper = np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+    lower, upper = np.quantile(draws, quantiles, axis=0)
     return table.assign(mean=draws.mean(axis=0), lower=lower, upper=upper)
 
 

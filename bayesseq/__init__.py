@@ -18,12 +18,18 @@ _HOMES = {
     "load": "storage",
     "Fit": "sequential.fit",
     "Protocol": "rules.protocol",
+    "practice": "rules.practice",
     "TrialFit": "treatment",
     "TreatmentRule": "rules.treatment",
     "cross_validate": "validation",
     "fit_pairs": "treatment",
 }
-_MODULES = {"baselines": "baselines", "synthetic": "cohort.synthetic"}
+_MODULES = {
+    "plots": "report.plots",
+    "report": "report",
+    "baselines": "baselines",
+    "synthetic": "cohort.synthetic",
+}
 
 __all__ = [*_HOMES, *_MODULES]
 

@@ -71,42 +71,27 @@ def _analyse(
     settings, spec = _settings(file, options), file.spec
     tails(ci_prob)
     patients = load_cohort(spec, data) if isinstance(spec, Study) else load_trial(spec, data)
-    rule_name, solve = (PROTOCOL, _protocol) if isinstance(spec, Study) else (RULE, _treatment)
+    rule_name = PROTOCOL if isinstance(spec, Study) else RULE
     names = (REPORT, rule_name, RESULTS)
     with staged(out, names, inputs) as scratch, warnings.catch_warnings():
         # The summary gives the verdict, first and last.
         warnings.simplefilter("ignore", ConvergenceWarning)
         announce("Compiling and sampling the model")
         fit = bs.fit(spec, patients, **_some(settings, _SAMPLING))
-        rule, groups, shown = solve(fit, settings)
-        announce("Writing the results and the report")
-        fit.save(scratch / RESULTS, performance=rule.performance, **groups)
+        announce("Choosing the rule, and weighing the alternatives")
+        if isinstance(spec, Study):
+            rule = fit.protocol(**_some(settings, _ADOPTION))
+            report = bs.report(fit, scratch / REPORT, protocol=rule, ci_prob=ci_prob)
+        else:
+            rule = fit.rule(**_some(settings, ["kernel"]))
+            report = bs.report(fit, scratch / REPORT, rule=rule, ci_prob=ci_prob)
+        fit.save(scratch / RESULTS, **report.results)
         rule.save(scratch / rule_name)
-        bs.report(fit, scratch / REPORT, ci_prob=ci_prob, **shown)
     say(f"{fit!r}\n\n{rule.describe(ci_prob)}\n\nWrote:")
     say("\n".join(f"  {out / name}" for name in names))
-    failures = [g.attrs["convergence"] for g in groups.values() if not g.attrs["converged"]]
-    if failures:
-        tell(f"\n{failures[0]}")
-    return not failures
-
-
-def _protocol(fit: Any, settings: Settings) -> tuple[Any, dict[str, Any], dict[str, Any]]:
-    """The rule to adopt, the groups to save and the report's arguments."""
-    announce("Finding the protocol, the front and the alternatives")
-    protocol = fit.protocol(**_some(settings, _ADOPTION))
-    groups = {
-        "front": fit.front(**_some(settings, ["fpr_within"])),
-        "comparison": fit.compare(**_some(settings, ["budget", "fpr_within"])),
-    }
-    return protocol, groups, {"protocol": protocol, **groups}
-
-
-def _treatment(fit: Any, settings: Settings) -> tuple[Any, dict[str, Any], dict[str, Any]]:
-    announce("Learning the rule")
-    rule = fit.rule(**_some(settings, ["kernel"]))
-    groups = {"rules": fit.owl_rules(), "importance": fit.importance()}
-    return rule, groups, {"rule": rule, "rules": groups["rules"]}
+    if report.failure:
+        tell(f"\n{report.failure}")
+    return not report.failure
 
 
 def _settings(file: StudyFile, options: Settings) -> Settings:

@@ -1,0 +1,165 @@
+"""What the report of a diagnostic study shows."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesseq.errors import InputError
+from bayesseq.report import outcomes, plots, tables
+from bayesseq.report.accuracy import accuracy, calibration_groups, held_out
+from bayesseq.report.outcomes import ADOPTED, RATES
+from bayesseq.report.plots.pathways import flow_chart, flow_size
+from bayesseq.report.rendering import Page, Plot, is_synthetic
+from bayesseq.rules.protocol import Protocol
+from bayesseq.rules.wording import aim, instruction, steps_used
+from bayesseq.sequential.fit import Fit
+
+__all__ = ["study_page"]
+
+type Results = dict[str, xr.Dataset]
+type Tables = dict[str, pd.DataFrame]
+
+_STRATEGIES_SHOWN = 8  # of each kind
+
+
+def study_page(
+    fit: Fit,
+    protocol: Protocol | None,
+    front: xr.Dataset | None,
+    protocols: Mapping[str, Protocol],
+    ci_prob: float,
+) -> Page:
+    """Work out whatever was not given, and lay out the tables and plots."""
+    protocol = fit.protocol() if protocol is None else protocol
+    if not isinstance(protocol, Protocol):
+        raise InputError(f"protocol must come from fit.protocol(), not {type(protocol).__name__}.")
+    forms = {form: outcomes.variant(fit, protocol, form=form) for form in ("full", "scorecard")}
+    results = _rules(fit, protocol, forms, protocols) | _fronts(fit, protocol, front)
+    cost = float(protocol.performance["expected_cost"].mean())
+    point = tables.at_budget(tables.affordable(results["front"], ci_prob), cost)
+    made = _tables(fit, results, point, ci_prob)
+    error = tables.error_of(point)
+    facts = {
+        "fit": fit,
+        "spec": fit.study,
+        "sample": fit.cohort,
+        "synthetic": is_synthetic(fit.study, fit.cohort),
+        "shape": fit.draws.shape,
+        "protocol": protocol,
+        "aim": aim(protocol),
+        "instructions": _instructions(protocol),
+        "scorecard": forms["scorecard"],
+        "scorecard_instructions": _instructions(forms["scorecard"]),
+        "error": error,
+        "point": point,
+        "comparison": results["comparison"].attrs,
+        "strategies": _strategies(made["comparison"], error),
+        "duality_gap": float(fit.solver_stats(results["front"])["duality_gap"].max()),
+    }
+    return Page("study.html", made, results, _plots(fit, protocol, results, point, ci_prob), facts)
+
+
+def _rules(
+    fit: Fit,
+    protocol: Protocol,
+    forms: Mapping[str, Protocol | None],
+    protocols: Mapping[str, Protocol],
+) -> Results:
+    """The draws of every fixed rule in the report."""
+    request, performance = protocol.definition.request, protocol.performance
+    tested = outcomes.everyone_tested(fit, request.assurance)
+    ours, theirs = tested["prevalence"], performance["prevalence"]
+    same_study = protocol.study == fit.study.model_copy(update={"where": {}})
+    if not same_study or ours.shape != theirs.shape or not np.allclose(ours, theirs, atol=1e-3):
+        raise InputError(
+            "The protocol was not adopted from this fit, so their figures cannot share a page. "
+            "Get one from fit.protocol(), and compare others by name with protocols={...}."
+        )
+    further = {**protocols, ADOPTED: protocol} if protocols else None
+    comparison = fit.compare(
+        budget=request.budget, fpr_within=request.fpr_within, protocols=further
+    )
+    others = {name: comparison[RATES].sel(strategy=name) for name in protocols}
+    return {
+        "performance": performance,
+        "comparison": comparison,
+        "options": outcomes.options(fit, protocol, tested, others),
+        "assurance_levels": outcomes.assurance_levels(fit, protocol),
+        "forms": outcomes.stacked(fit, "form", {k: p.performance for k, p in forms.items() if p}),
+        "flow": outcomes.flow(fit, protocol),
+    }
+
+
+def _fronts(fit: Fit, protocol: Protocol, front: xr.Dataset | None) -> Results:
+    if front is not None:
+        tables.error_of(front)
+        tables.check_draws(front, fit.draws.shape, "front")
+        if "budget" in front.dims:
+            return {"front": front}
+    by_budget = {"front": fit.front(fpr_within=protocol.definition.request.fpr_within)}
+    return by_budget if front is None else {**by_budget, "surface": front}
+
+
+def _tables(fit: Fit, results: Results, point: xr.Dataset, ci_prob: float) -> Tables:
+    performance, names = results["performance"], [step.name for step in fit.study.steps]
+    counted = partial(tables.rules_per_thousand, prevalence=performance.prevalence, ci_prob=ci_prob)
+    risks = [held_out(fit, step) for step in range(len(names))]
+    cases, options, forms = fit.cohort.outcome == 1, results["options"], results["forms"]
+    made = {
+        "options": counted(options, dim="option"),
+        "differences": tables.differences(results["comparison"], ADOPTED, ci_prob),
+        "flow": tables.summarise(results["flow"], ci_prob, "step"),
+        "performance": tables.summarise(performance, ci_prob),
+        "front": tables.summarise(tables.affordable(results["front"], ci_prob), ci_prob, "budget"),
+        "sweet_spot": tables.summarise(results["front"][["sweet_spot"]], ci_prob),
+        "assurance_levels": counted(results["assurance_levels"], dim="assurance"),
+        "comparison": tables.comparison(results["comparison"], ci_prob),
+        "forms": counted(forms, dim="form"),
+        "thresholds": tables.thresholds(point, names[-1], ci_prob),
+        "accuracy": pd.DataFrame(
+            [accuracy(each, ci_prob) for each in risks], pd.Index(names, name="step")
+        ),
+        "calibration": calibration_groups(risks[-1], ci_prob),
+        "diagnostics": tables.diagnostics(fit.convergence),
+        "patients": tables.characteristics(fit.cohort, {"Cases": cases, "Controls": ~cases}),
+    }
+    if forms.sizes["form"] == 2:
+        made["scorecard_cost"] = tables.summarise(forms.diff("form"), ci_prob, "form")
+    return {name: table for name, table in made.items() if len(table)}
+
+
+def _plots(
+    fit: Fit, protocol: Protocol, results: Results, point: xr.Dataset, ci_prob: float
+) -> dict[str, Plot]:
+    steps, front = len(fit.study.steps), results["front"]
+    marks = {"protocol": protocol, "comparison": results["comparison"]}
+    shown = {
+        "flow": Plot(partial(flow_chart, results["flow"], protocol), flow_size(protocol)),
+        "thresholds": Plot(
+            partial(plots.thresholds, point, ci_prob=ci_prob), (7.6, 0.7 + 0.56 * steps)
+        ),
+        "actions": Plot(partial(plots.actions, fit, point), (7.6, 2.5)),
+        "calibration": Plot(partial(plots.calibration, fit, ci_prob=ci_prob), (3.3, 3.3)),
+        "decision_curve": Plot(
+            partial(plots.decision_curve, fit, protocol, ci_prob=ci_prob), (4.3, 3.3)
+        ),
+    }
+    if steps > 1:
+        shown["front"] = Plot(partial(plots.front, front, ci_prob=ci_prob, **marks), (7.6, 3.5))
+    if steps > 1 and "surface" in results:
+        surface = partial(plots.reach_surface, results["surface"], ci_prob=ci_prob)
+        shown["surface"] = Plot(surface, (7.6, 4.2))
+    return shown
+
+
+def _instructions(protocol: Protocol | None) -> list[str]:
+    return [instruction(protocol, t) for t in range(steps_used(protocol))] if protocol else []
+
+
+def _strategies(strategies: pd.DataFrame, error: str) -> Tables:
+    """The subsets and sequences that deserve a row, by kind."""
+    kinds = strategies[strategies["kind"] != "protocol"].groupby("kind")
+    return {str(kind): tables.efficient(rows, error, _STRATEGIES_SHOWN) for kind, rows in kinds}

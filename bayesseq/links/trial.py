@@ -32,6 +32,8 @@ DEFAULT_PRIORS: Priors = {
     "effect_linear_relevance": _RELEVANCE,
     "effect_smooth_scale": partial(pm.HalfNormal, sigma=0.1),
     "effect_smooth_relevance": _RELEVANCE,
+    "effect_pair_scale": partial(pm.HalfNormal, sigma=0.1),
+    "effect_pair_relevance": _RELEVANCE,
     "effect_joint_scale": partial(pm.Exponential, scale=0.15),
 }
 _SLAB = 2.0  # the soft ceiling of a coefficient's prior standard deviation
@@ -79,8 +81,8 @@ def outcome_model(
 ) -> pm.Model:
     """Build the model of the outcome: normal in standard units, or Bernoulli."""
     priors = check_priors(priors, DEFAULT_PRIORS)
-    names = [f"{part}: {name}" for part, own in design.parts.items() for name in own.names()]
-    with pm.Model(coords={"patient": np.arange(len(data["observed"])), "feature": names}) as model:
+    coords = {"patient": np.arange(len(data["observed"])), "feature": design.names()}
+    with pm.Model(coords=coords) as model:
         features = pm.Data("features", data["features"], dims=("patient", "feature"))
         ones, contrast, observed = (
             pm.Data(name, data[name], dims="patient") for name in ("ones", "contrast", "observed")
@@ -118,15 +120,12 @@ def add_effect(model: pm.Model, design: TrialDesign, features: Features) -> None
 
 
 def _block_scales(model: pm.Model, design: TrialDesign, priors: Priors) -> Any:
-    scales = []
-    for part, own in design.parts.items():
-        for kind in dict.fromkeys(block.kind for block in own.blocks):
-            group = f"{part}_{kind}"
-            scale = add_prior(priors, f"{group}_scale")
-            if kind == "joint":
-                scales.append(scale[None])
-                continue
-            names = [own.basis.columns[b.column].name for b in own.blocks if b.kind == kind]
-            model.add_coord(f"{group}_column", names)
-            scales.append(scale * add_prior(priors, f"{group}_relevance", f"{group}_column"))
+    groups, subjects, scales = np.array(design.groups()), np.array(design.subjects()), []
+    for group in dict.fromkeys(design.groups()):
+        scale = add_prior(priors, f"{group}_scale")
+        if group.endswith("joint"):
+            scales.append(scale[None])
+            continue
+        model.add_coord(f"{group}_column", subjects[groups == group].tolist())
+        scales.append(scale * add_prior(priors, f"{group}_relevance", f"{group}_column"))
     return pt.concatenate(scales)

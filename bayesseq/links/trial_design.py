@@ -11,21 +11,23 @@ does not bias the effect. It is the outcome in standard units, or its log-odds i
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import expit
 
 from bayesseq.arrays import Bools, Floats, Ints
 from bayesseq.basis import Basis
 from bayesseq.cohort import Column, TrialData
 from bayesseq.cohort.limits import check_limit
-from bayesseq.links.design import Design, design
+from bayesseq.links.design import Block, Design, design
 from bayesseq.links.laplace import Laplace
 from bayesseq.links.trial_horseshoe import approximate_horseshoe
 
-__all__ = ["MAX_CELLS", "MAX_FEATURES", "PARTS", "Features", "TrialDesign"]
+__all__ = ["MAX_CELLS", "MAX_SLOPES", "PARTS", "Features", "TrialDesign"]
 
 PARTS = ("baseline", "effect")
-MAX_FEATURES = 3000
+MAX_SLOPES = 750
 MAX_CELLS = 250_000_000
+_PAIR = Block("joint", -2)
 _LOG_ODDS_UNIT = 2.0  # about the standard deviation of the logistic distribution
 
 
@@ -60,14 +62,23 @@ class TrialDesign(NamedTuple):
         table = _baseline_table(values, propensity)
         columns = (*data.columns, Column(name="propensity", kind="numeric"))[: table.shape[1]]
         slopes = sum(max(len(column.levels) - 1, 1) for column in columns)
-        check_limit(slopes, MAX_FEATURES // 4, "columns and levels", "Group the rare levels.")
+        check_limit(slopes, MAX_SLOPES, "columns and levels", "Group the rare levels.")
         baseline = design(Basis.fit(columns, table, smooth=smooth, outcome=data.outcome), table)
-        effect = _effect_design(data, values, propensity, smooth=smooth)
-        cells = len(values) * (len(baseline.block) + len(effect.block))
+        covariates = data.columns[: len(data.trial.covariates)]
+        basis = Basis.fit(covariates, values, smooth=smooth)
+        additive = design(basis.with_terms(t for t in basis.terms if len(t) == 1), values)
+        cells = len(values) * (len(baseline.block) + len(additive.block))
         check_limit(cells, MAX_CELLS, "patients × features", 'Use link="linear" or fewer columns.')
-        if data.binary:
-            return cls(baseline, effect, True, 0.0, 1.0)
-        return cls(baseline, effect, False, float(data.outcome.mean()), float(data.outcome.std()))
+        units = (0.0, 1.0) if data.binary else (data.outcome.mean(), data.outcome.std())
+        first = cls(baseline, additive, data.binary, float(units[0]), float(units[1]))
+        if not smooth:
+            return first
+        # Where not all covariates can interact, those that matter most alone do.
+        features = first.features(values, propensity)
+        fitted = first.approximate(features.regressors(data.treated), data.outcome).mean
+        contrast = features.effect @ fitted[first.constants[1] :]
+        basis = Basis.fit(covariates, values, smooth=True, outcome=contrast)
+        return first._replace(effect=_with_sparse_pairs(basis, values))
 
     @property
     def parts(self) -> dict[str, Design]:
@@ -101,7 +112,28 @@ class TrialDesign(NamedTuple):
 
     def groups(self) -> list[str]:
         """Each block's part and kind, such as "effect_linear"."""
-        return [f"{name}_{b.kind}" for name, part in self.parts.items() for b in part.blocks]
+        return [
+            f"{name}_{'pair' if block == _PAIR else block.kind}"
+            for name, part in self.parts.items()
+            for block in part.blocks
+        ]
+
+    def subjects(self) -> list[str]:
+        """The column, or pair of slopes, that each block is about."""
+        pairs = reversed(self.effect.basis.names())
+        backwards = [
+            next(pairs) if block == _PAIR else part.basis.columns[max(block.column, 0)].name
+            for part in (self.effect, self.baseline)
+            for block in reversed(part.blocks)
+        ]
+        return backwards[::-1]
+
+    def names(self) -> list[str]:
+        """A label for each feature."""
+        names = [f"{name}: {own}" for name, part in self.parts.items() for own in part.names()]
+        if pairs := self.effect.blocks.count(_PAIR):
+            names[-pairs:] = [f"effect: {name}" for name in self.subjects()[-pairs:]]
+        return names
 
     def amplitude(self) -> Floats:
         """Each feature's prior standard deviation at a scale and a relevance of 1."""
@@ -144,12 +176,19 @@ class TrialDesign(NamedTuple):
         return np.linalg.solve(effect_features.T @ effect_features + penalty, effect_features.T).T
 
 
-def _effect_design(data: TrialData, values: Floats, propensity: Floats, *, smooth: bool) -> Design:
-    """The design of the effect, on the covariates alone. They are the first columns."""
-    count = len(data.trial.covariates)
-    modified = (data.treated - propensity) * (data.outcome - data.outcome.mean())
-    basis = Basis.fit(data.columns[:count], values[:, :count], smooth=smooth, outcome=modified)
-    return design(basis, values)
+def _with_sparse_pairs(basis: Basis, values: Floats) -> Design:
+    """A design that ends with the products of two slopes, each a block that can vanish alone."""
+    slopes = {t[0] for t, kind in zip(basis.terms, basis.kinds(), strict=True) if kind == "linear"}
+    pairs = [term for term in basis.terms if len(term) == 2 and slopes.issuperset(term)]
+    rest = design(basis.with_terms(term for term in basis.terms if term not in pairs), values)
+    return Design(
+        basis=basis.with_terms([*rest.basis.terms, *pairs]),
+        rotation=block_diag(rest.rotation, np.eye(len(pairs))),
+        offset=np.append(rest.offset, basis.with_terms(pairs).features(values).mean(axis=0)),
+        amplitude=np.append(rest.amplitude, np.ones(len(pairs))),
+        block=np.append(rest.block, len(rest.blocks) + np.arange(len(pairs))),
+        blocks=(*rest.blocks, *[_PAIR] * len(pairs)),
+    )
 
 
 def _baseline_table(values: Floats, propensity: Floats) -> Floats:

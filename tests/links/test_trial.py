@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from bayesseq.cohort import Trial, load_trial
+from bayesseq.cohort.synthetic_trials import synthetic_trial
+from bayesseq.links.trial import add_effect, model_data, outcome_model
+from bayesseq.links.trial_design import TrialDesign
+from bayesseq.links.trial_horseshoe import approximate_horseshoe
+
+
+def prepared(binary):
+    table = synthetic_trial("circle", 300, seed=1)
+    if binary:
+        table["outcome"] = table.outcome > 1
+    keys = {"outcome": "outcome", "arm": "arm", "treatment": "new"}
+    data = load_trial(Trial(covariates=["x1", "x2"], adjust=["x3"], **keys), table)
+    propensity = np.linspace(0.3, 0.7, len(data))
+    design = TrialDesign.fit(data, data.values, propensity, smooth=True)
+    coefficients = np.random.default_rng(0).normal(scale=0.1, size=len(design.blocks()) + 2)
+    return data, design, design.features(data.values, propensity), coefficients
+
+
+def evaluate(model, expression, design, coefficients):
+    intercept, main_effect = coefficients[design.constants] / design.unit
+    point = {
+        "coefficient": np.delete(coefficients, design.constants),
+        "intercept": intercept,
+        "main_effect": main_effect,
+        "noise": 0.7,
+    }
+    point = {model[name]: value for name, value in point.items() if name in model}
+    return expression.eval(point, mode="FAST_COMPILE", on_unused_input="ignore")
+
+
+def test_condensing_the_rows_keeps_the_likelihood():
+    data, design, features, coefficients = prepared(binary=False)
+    inputs = model_data(design, features, data.treated, data.outcome, condense=True)
+    assert len(inputs["observed"]) < len(data) / 2
+    model = outcome_model(design, inputs)
+    mean = model["outcome"].owner.inputs[-2]
+    ours = norm.logpdf(inputs["observed"], evaluate(model, mean, design, coefficients), 0.7).sum()
+    ours += evaluate(model, model["condensed"], design, coefficients).sum()
+    ours += inputs["zero_rows"][0] * norm.logpdf(0)
+    control, treatment = design.outcomes(features, coefficients)
+    residuals = (data.outcome - np.where(data.treated, treatment, control)) / design.spread
+    assert ours == pytest.approx(norm.logpdf(residuals, scale=0.7).sum())
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_the_models_effect_is_the_difference_of_expected_outcomes(binary):
+    data, design, features, coefficients = prepared(binary)
+    inputs = model_data(design, features, data.treated, data.outcome, condense=False)
+    model = outcome_model(design, inputs)
+    add_effect(model, design, features)
+    control, treatment = design.outcomes(features, coefficients)
+    effect = evaluate(model, model["effect"], design, coefficients)
+    np.testing.assert_allclose(effect, treatment - control, atol=1e-12)
+    np.testing.assert_allclose(effect, design.effects(features, coefficients), atol=1e-12)
+
+
+def test_the_approximation_matches_monte_carlo_integration_of_the_horseshoe():
+    n, rng = 2000, np.random.default_rng(0)
+    x = np.linalg.qr(rng.normal(size=(n, 21)))[0] * np.sqrt(n)
+    estimates = np.r_[6, -4, 2.5, rng.normal(size=17)] / np.sqrt(n)
+    amplitude = np.full(20, 20**-0.5)
+    fitted = approximate_horseshoe(
+        x[:, :20],
+        x[:, :20] @ estimates + x[:, 20],
+        binary=False,
+        amplitude=amplitude,
+        block=np.arange(20),
+        group=np.zeros(20, dtype=int),
+    )
+    shared = norm.ppf(0.5 + (np.arange(200) + 0.5) / 400) * 0.25
+    variance = (amplitude[0] * np.outer(shared, rng.standard_cauchy(1000)))[..., None] ** 2
+    likelihood = norm.pdf(estimates, scale=np.sqrt(variance + 1 / n))
+    kept = (likelihood * variance / (variance + 1 / n)).sum(axis=1) / likelihood.sum(axis=1)
+    exact = estimates * np.average(kept, axis=0, weights=likelihood.mean(axis=1).prod(axis=1))
+    np.testing.assert_allclose(fitted.mean * np.sqrt(n), exact * np.sqrt(n), atol=0.1)

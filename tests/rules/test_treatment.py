@@ -1,0 +1,165 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bayesseq as bs
+from bayesseq.cohort.synthetic_trials import synthetic_trial
+from bayesseq.rules.treatment_scores import assign_folds
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesseq.ConvergenceWarning")
+
+SAVED = Path(__file__).parents[1] / "saved"
+
+
+def patients(count, seed):
+    """The effect is 0.1 (age - 60), less 2 at the north site; weight plays no part."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "id": [f"P{seed}-{number:05}" for number in range(count)],
+            "age": rng.uniform(30, 90, count),
+            "weight": rng.lognormal(4.3, 0.2, count),
+            "site": rng.choice(["east", "north", "west"], count, p=[0.4, 0.3, 0.3]),
+            "arm": rng.choice(["new", "usual"], count),
+        }
+    )
+    table["true_effect"] = 0.1 * (table.age - 60) - 2 * (table.site == "north")
+    noise = table.weight / 10 + rng.normal(size=count)
+    return table.assign(score=noise + table.true_effect * (table.arm == "new"))
+
+
+TABLE, NEW = patients(600, 1), patients(4000, 2)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    trial = bs.Trial(
+        outcome="score",
+        arm="arm",
+        treatment="new",
+        covariates=["age", "weight", "site"],
+        id="id",
+        where={"id": list(TABLE.id)},
+    )
+    noise = np.random.default_rng(0).normal(scale=0.2, size=(2, 500, 1))
+    return bs.from_draws(trial, TABLE, TABLE.true_effect.to_numpy() + noise, link="linear", seed=1)
+
+
+@pytest.fixture(scope="module")
+def rule(fit):
+    return fit.rule()
+
+
+def test_coefficients_in_own_units_give_the_decisions(rule):
+    c = rule.coefficients
+    by_hand = c["(intercept)"] + c["age"] * NEW.age
+    by_hand += sum(c[f"site = {site}"] * (NEW.site == site) for site in ("north", "west"))
+    assert ((by_hand > 0) == (rule.decide(NEW).arm == "new")).all()
+    assert -c["(intercept)"] / c["age"] == pytest.approx(60, abs=1)
+    assert c["site = north"] / c["age"] == pytest.approx(-20, abs=1.5)
+
+
+def test_the_printed_rule_is_the_rule(rule):
+    sentence = " ".join(str(rule).split()).split(";")[0]
+    total, cut = sentence.removeprefix("Give new if ").split(" is above ")
+    for site in ("north", "west"):
+        total = total.replace(f"[site = {site}]", f"(site == '{site}')")
+    by_hand = NEW.eval(total.replace("×", "*"), engine="python") > float(cut)
+    assert np.mean(by_hand == (rule.decide(NEW).arm == "new")) > 0.999
+
+
+def test_decide_reports_the_posterior_of_each_effect(rule):
+    shuffled = NEW.sample(frac=1, random_state=0).set_index("id")
+    decisions = rule.decide(shuffled, ci_prob=0.95)
+    assert decisions.index.equals(shuffled.index)
+    np.testing.assert_allclose(decisions.effect, shuffled.true_effect, atol=0.03)
+    np.testing.assert_allclose(decisions.effect_upper - decisions.effect, 1.96 * 0.2, rtol=0.06)
+    assert ((decisions.prob_better > 0.975) == (decisions.effect_lower > 0)).all()
+    assert rule.decide(NEW[:0]).columns.equals(decisions.columns)
+
+
+def test_blanks_matter_only_where_the_rule_needs_the_column(rule):
+    blank = rule.decide(NEW[:5].assign(weight=np.nan))
+    assert blank.arm.equals(rule.decide(NEW[:5]).arm) and blank.effect.isna().all()
+    with pytest.raises(bs.InputError, match="'site', which is blank in row 3"):
+        rule.decide(NEW.assign(site=NEW.site.mask(NEW.index == 3)))
+    with pytest.raises(bs.InputError, match="south"):
+        rule.decide(NEW.assign(site="south"))
+
+
+def test_evaluate_finds_the_true_value_in_each_group(rule):
+    found = rule.evaluate(NEW, by="site", ci_prob=0.999)
+    assert found.index.tolist() == ["all", "east", "north", "west"]
+    treat = rule.decide(NEW).arm == "new"
+    truth = pd.DataFrame(
+        {
+            "value": NEW.weight / 10 + treat * NEW.true_effect,
+            "gain_over_constant": treat * NEW.true_effect,
+            "average_effect": NEW.true_effect,
+        }
+    )
+    expected = pd.concat([truth.mean().to_frame("all").T, truth.groupby(NEW.site).mean()])
+    for name in truth:
+        assert expected[name].between(found[f"{name}_lower"], found[f"{name}_upper"]).all()
+        assert found.loc["all", f"{name}_upper"] - found.loc["all", name] < 0.2
+
+
+def test_evaluate_takes_the_new_trials_own_allocation(rule):
+    uneven = NEW[(NEW.arm == "usual") | (NEW.index % 4 == 0)].drop(columns="id")
+    assert rule.evaluate(uneven).average_effect["all"] == pytest.approx(-0.6, abs=0.2)
+    with pytest.raises(bs.InputError, match="does not fit the arms"):
+        rule.evaluate(uneven, propensity=0.5)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "gaussian"])
+def test_a_saved_rule_is_the_same_and_holds_no_patient(fit, kernel, tmp_path):
+    rule = fit.rule(kernel)
+    rule.save(tmp_path / "rule.json")
+    loaded = bs.load(tmp_path / "rule.json")
+    assert loaded == rule and loaded.kernel == kernel
+    pd.testing.assert_frame_equal(loaded.decide(NEW), rule.decide(NEW))
+    text = (tmp_path / "rule.json").read_text()
+    assert "P1-" not in text
+    assert not any(str(row.age) in text and str(row.weight) in text for row in TABLE.itertuples())
+
+
+def test_a_damaged_rule_is_refused(rule, tmp_path):
+    rule.save(tmp_path / "rule.json")
+    document = json.loads((tmp_path / "rule.json").read_text())
+    document["content"]["boundary"]["slopes"].pop()
+    (tmp_path / "rule.json").write_text(json.dumps(document))
+    with pytest.raises(bs.InputError, match="damaged"):
+        bs.load(tmp_path / "rule.json")
+
+
+def test_version_1_files_still_load():
+    new = synthetic_trial("circle", 500, seed=2)
+    rules = bs.load(SAVED / "treatment-rule-v1.json"), bs.load(SAVED / "trial-v1.nc").rule()
+    for rule in rules:
+        assert np.mean((rule.decide(new).arm == "new") == (new.true_effect > 0)) > 0.8
+
+
+def test_deciding_imports_nothing_heavy():
+    script = (
+        "import sys, pandas, bayesseq as bs\n"
+        "bs.load(sys.argv[1]).decide(pandas.DataFrame({'x1': [0.0], 'x2': [0.0]}))\n"
+        "print(*{'pymc', 'matplotlib', 'numba', 'xarray', 'scipy.stats'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", script, SAVED / "treatment-rule-v1.json"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "\n"
+
+
+@given(arms=st.lists(st.booleans(), min_size=1, max_size=60), count=st.integers(2, 10))
+def test_folds_share_each_arm_evenly_whatever_its_name(arms, count):
+    treated = np.array(arms)
+    folds = assign_folds(treated, count, np.random.default_rng(0))
+    assert np.array_equal(folds, assign_folds(~treated, count, np.random.default_rng(0)))
+    for arm in (treated, ~treated):
+        assert np.ptp(np.bincount(folds[arm], minlength=count)) <= 1

@@ -67,7 +67,7 @@ class Strata(Part):
 
 
 class Bands(Part):
-    """Actions on the intervals into which increasing `cuts` divide the log-odds.
+    """Actions on the intervals into which increasing `cuts` divide the log-odds, or a score.
 
     Under a lottery, `tested` gives the share of each band that is tested in spite of its action.
     """
@@ -92,6 +92,15 @@ class Bands(Part):
         if self.tested:
             actions[lottery < np.array(self.tested)[band]] = TEST
         return actions
+
+    def drawn(self, band: int) -> list[tuple[int, str]]:
+        """A band's actions, each with the lottery numbers that get it, in words."""
+        if not self.tested or not (share := self.tested[band]):
+            return [(self.actions[band], "")]
+        return [
+            (TEST, f" with a lottery number below {share:.3f}"),
+            (self.actions[band], f" with a lottery number from {share:.3f}"),
+        ]
 
 
 class RiskStage(Part):

@@ -8,6 +8,8 @@ import numpy as np
 
 from bayesseq.arrays import Floats
 from bayesseq.rules.intervals import interval
+from bayesseq.rules.paper_stages import CardStage, CutoffStage
+from bayesseq.rules.paper_wording import card_conditions, cutoff_conditions, score_formula
 from bayesseq.rules.paths import REFER, RULE_OUT, TEST
 from bayesseq.rules.regions import Region, marker_regions
 from bayesseq.rules.stages import Bands, RiskStage, probability
@@ -15,10 +17,19 @@ from bayesseq.rules.stages import Bands, RiskStage, probability
 if TYPE_CHECKING:
     from bayesseq.rules.protocol import Protocol
 
-__all__ = ["aim", "amount", "conditions", "describe", "instruction", "per_thousand", "steps_used"]
+__all__ = [
+    "aim",
+    "amount",
+    "conditions",
+    "describe",
+    "formula",
+    "instruction",
+    "per_thousand",
+    "steps_used",
+]
 
 ALWAYS = "always"
-_WIDTH = 96
+WIDTH = 96
 
 
 def amount(value: float) -> str:
@@ -29,6 +40,8 @@ def amount(value: float) -> str:
 def aim(protocol: "Protocol") -> str:
     """What the protocol was asked to do."""
     study, request = protocol.study, protocol.definition.request
+    if not protocol.fitted:
+        return "Practice as stated, in plain cut-offs."
     if study.max_fpr is None:
         floor = 100 * (study.min_tpr or 0)
         goal = f"Fewest needless referrals with sensitivity of at least {floor:g}%"
@@ -50,13 +63,23 @@ def conditions(protocol: "Protocol", step: int) -> dict[int, str]:
     """When each action that a step can take is taken; `ALWAYS` if it has only one."""
     stage, columns = protocol.definition.stages[step], protocol.definition.columns
     alone = step == 0 and len(protocol.study.step_columns[0]) == 1
-    if alone and columns[0].levels:
+    if isinstance(stage, CardStage):
+        found = card_conditions(stage, columns)
+    elif isinstance(stage, CutoffStage):
+        found = cutoff_conditions(stage, columns)
+    elif alone and columns[0].levels:
         found = _by_level(stage, columns[0].name, columns[0].levels)
     elif alone and not any(stage.bands[0].tested):
         found = _by_region(columns[0].name, marker_regions(stage))
     else:
         found = _by_risk(stage.bands)
     return dict(sorted(found.items())) if len(found) > 1 else dict.fromkeys(found, ALWAYS)
+
+
+def formula(protocol: "Protocol", step: int) -> str:
+    """The sum that a scorecard's `conditions` call "the score"; empty where a step has none."""
+    stage, columns = protocol.definition.stages[step], protocol.definition.columns
+    return score_formula(stage.card, columns) if isinstance(stage, CardStage) else ""
 
 
 def steps_used(protocol: "Protocol") -> int:
@@ -71,11 +94,15 @@ def instruction(protocol: "Protocol", step: int) -> str:
     following = steps[min(step + 1, len(steps) - 1)].name
     verbs = {RULE_OUT: "rule out", REFER: "refer", TEST: f"order {following}"}
     found = conditions(protocol, step)
-    *first, last = (action for action in verbs if action in found)
+    stage, order = protocol.definition.stages[step], list(verbs)
+    if isinstance(stage, CutoffStage):
+        order.sort(key=lambda action: action == stage.otherwise)
+    *first, last = (action for action in order if action in found)
     clauses = [f"{verbs[action]} if {found[action]}" for action in first]
     if not first:
         return f"{verbs[last]} {'for everyone' if last == TEST else 'everyone'}."
-    return f"{'; '.join(clauses)}; otherwise {verbs[last]}."
+    score = f"score = {total}; " if (total := formula(protocol, step)) else ""
+    return f"{score}{'; '.join(clauses)}; otherwise {verbs[last]}."
 
 
 def per_thousand(tpr: Floats, fpr: Floats, prevalence: Floats) -> tuple[Floats, Floats]:
@@ -86,16 +113,33 @@ def per_thousand(tpr: Floats, fpr: Floats, prevalence: Floats) -> tuple[Floats, 
 def describe(protocol: "Protocol", ci_prob: float) -> str:
     """The rule, step by step, then its performance and any cautions."""
     definition, study = protocol.definition, protocol.study
-    draws = {name: np.array(values) for name, values in definition.draws.items()}
-    reach = [1.0, *draws["reach"].reshape(len(draws["tpr"]), -1).mean(axis=0)]
     used = steps_used(protocol)
+    shares = [""] * used
+    if protocol.fitted:
+        reach = np.reshape(definition.draws["reach"], (len(definition.draws["tpr"]), -1))
+        shares = [f" ({share:.0%} of patients)" for share in (1.0, *reach.mean(axis=0))]
     lines = [
-        f"{step + 1}. {study.steps[step].name} ({reach[step]:.0%} of patients): "
-        f"{instruction(protocol, step)}"
+        f"{step + 1}. {study.steps[step].name}{shares[step]}: {instruction(protocol, step)}"
         for step in range(used)
     ]
     if unused := [step.name for step in study.steps[used:]]:
         lines.append(f"Never ordered: {', '.join(unused)}.")
+    warning = [] if protocol.convergence.converged else [str(protocol.convergence)]
+    paragraphs = [
+        [textwrap.fill(text, WIDTH) for text in (*warning, study.title, aim(protocol)) if text],
+        [
+            textwrap.fill(line, WIDTH, initial_indent="  ", subsequent_indent=" " * 5)
+            for line in lines
+        ],
+        *(_expectations(protocol, ci_prob) if protocol.fitted else ()),
+    ]
+    return "\n\n".join("\n".join(paragraph) for paragraph in paragraphs)
+
+
+def _expectations(protocol: "Protocol", ci_prob: float) -> list[list[str]]:
+    """Two paragraphs: the performance to expect, and what it rests on."""
+    definition = protocol.definition
+    draws = {name: np.array(values) for name, values in definition.draws.items()}
 
     def estimate(values: Floats, style: Callable[[float], str]) -> str:
         return "{} ({} to {})".format(*map(style, interval(values, ci_prob)))
@@ -117,17 +161,10 @@ def describe(protocol: "Protocol", ci_prob: float) -> str:
         f"{counts.false_alarms:,.0f} of {counts.false_alarms + counts.cleared:,.0f} controls "
         "were referred."
     )
-    warning = [] if protocol.convergence.converged else [str(protocol.convergence)]
-    paragraphs = [
-        [textwrap.fill(text, _WIDTH) for text in (*warning, study.title, aim(protocol)) if text],
-        [
-            textwrap.fill(line, _WIDTH, initial_indent="  ", subsequent_indent=" " * 5)
-            for line in lines
-        ],
+    return [
         [f"  {label:<30}{value}" for label, value in rows.items()],
-        [textwrap.fill(text, _WIDTH) for text in (basis, *protocol.notes)],
+        [textwrap.fill(text, WIDTH) for text in (basis, *protocol.notes)],
     ]
-    return "\n\n".join("\n".join(paragraph) for paragraph in paragraphs)
 
 
 def _chance(value: float) -> str:
@@ -143,19 +180,9 @@ def _by_level(stage: RiskStage, name: str, levels: Sequence[str]) -> dict[int, s
     log_odds, bands = stage.score(codes), stage.bands[0]
     found: dict[int, list[str]] = {}
     for level, band in zip(levels, np.searchsorted(bands.cuts, log_odds), strict=True):
-        for action, proviso in _drawn(bands, band):
+        for action, proviso in bands.drawn(band):
             found.setdefault(action, []).append(level + proviso)
     return {action: f"{name} is {' or '.join(listed)}" for action, listed in found.items()}
-
-
-def _drawn(bands: Bands, band: int) -> list[tuple[int, str]]:
-    """A band's actions, each with the lottery numbers that get it."""
-    if not bands.tested or not (share := bands.tested[band]):
-        return [(bands.actions[band], "")]
-    return [
-        (TEST, f" with a lottery number below {share:.3f}"),
-        (bands.actions[band], f" with a lottery number from {share:.3f}"),
-    ]
 
 
 def _span(region: Region, style: Callable[[float], str]) -> str:
@@ -179,7 +206,7 @@ def _by_risk(strata: Sequence[Bands]) -> dict[int, str]:
         edges = [-np.inf, *probability(np.array(bands.cuts)), np.inf]
         subgroup = f" in subgroup {number}" if len(strata) > 1 else ""
         for band in range(len(bands.actions)):
-            for action, proviso in _drawn(bands, band):
+            for action, proviso in bands.drawn(band):
                 span = _span(Region(edges[band], edges[band + 1], action), "{:.1%}".format)
                 found.setdefault(action, []).append(span + proviso + subgroup)
     return {action: f"the risk is {' or '.join(spans)}" for action, spans in found.items()}

@@ -17,15 +17,18 @@ from bayesseq.draws import map_blocks, single_blas_thread
 from bayesseq.errors import InputError
 from bayesseq.files import PathLike
 from bayesseq.results import build_tree, further_groups, over_draws, write_tree
-from bayesseq.rules.protocol import Protocol, Request
+from bayesseq.rules.protocol import Protocol, Request, by_draw
 from bayesseq.rules.stages import probability
 from bayesseq.sequential import checks, storage
 from bayesseq.sequential.adopt import adopt
 from bayesseq.sequential.compare import compare
 from bayesseq.sequential.front import front, grid_of
+from bayesseq.sequential.owl_rules import owl_rules
 from bayesseq.sequential.pathway import Pathway, Subsets, step_draws
 from bayesseq.sequential.projection import Projection
 from bayesseq.sequential.risk import Completed, RiskDraws
+from bayesseq.sequential.scorecard import CardPathway, adopt_scorecard
+from bayesseq.sequential.scorecard_practice import Followed, followed
 
 __all__ = ["Fit"]
 
@@ -82,6 +85,10 @@ class Fit:
     def pathway(self) -> Pathway:
         """The study's steps, with the posterior-mean risk at each."""
         return Pathway(Subsets(self.draws), [[step] for step in range(len(self.study.steps))])
+
+    @cached_property
+    def _cards(self) -> CardPathway:
+        return CardPathway(self.draws)
 
     def risk(self) -> xr.Dataset:
         """Draws of `risk` (chain, draw, patient, step): the risk given the tests up to each step.
@@ -192,7 +199,47 @@ class Fit:
             lottery=lottery,
         )
         with single_blas_thread():
+            if request.form == "scorecard":
+                return adopt_scorecard(self.pathway, self._cards, request, self.convergence)
             return adopt(self.pathway, request, self.convergence)
+
+    def owl_rules(
+        self,
+        *,
+        budget: float | None = None,
+        max_reach: Reach | None = None,
+        fpr_within: float = 0.01,
+    ) -> xr.Dataset:
+        """Each draw's own decisions as linear rules, fitted by outcome-weighted learning.
+
+        A rule fires where ``intercept + coefficient @ ((value - centre) / spread)`` is above 0,
+        and referral wins where both do. For the one rule to adopt, use `protocol`.
+
+        Parameters
+        ----------
+        budget, max_reach
+            The limit whose prices the rules face. With neither, each draw's sweet spot.
+        fpr_within
+            Defines the sweet spot, as in `front`.
+
+        Returns
+        -------
+        Dataset
+            Over (chain, draw): `coefficient` (step, decision, term), of unit norm or else zero,
+            `intercept`, and the rules' own `tpr`, `fpr`, `expected_cost` and `reach`.
+        """
+        request = self._request(budget=budget, max_reach=max_reach, fpr_within=fpr_within)
+        with single_blas_thread():
+            return owl_rules(self.pathway, request, self.convergence)
+
+    def performance(self, protocol: Protocol) -> xr.Dataset:
+        """How any protocol, such as today's `practice`, performs under this fit's draws.
+
+        The variables are those of `Protocol.performance`.
+        """
+        with single_blas_thread():
+            measures = self._followed(protocol).measures(self.pathway)
+        return by_draw(protocol.study, self.draws.shape, measures, self.convergence)
 
     def compare(
         self,
@@ -214,7 +261,7 @@ class Fit:
         margin
             `near_best` is 1 in the draws where a strategy's error is within this of the best.
         protocols
-            Further protocols to compare, by name.
+            Further protocols to compare, by name, such as today's `practice`.
 
         Returns
         -------
@@ -225,8 +272,18 @@ class Fit:
         request = self._request(budget=budget, fpr_within=fpr_within)
         if not isinstance(margin, int | float) or not 0 <= margin < 1:
             raise InputError(f"margin must be from 0 to 1, such as 0.02, not {margin!r}.")
+        if not isinstance(protocols, Mapping | None):
+            raise InputError('protocols must give each a name, as in {"Today": practice}.')
         with single_blas_thread():
-            return compare(self.pathway, request, margin, protocols or {}, self.convergence)
+            given = {name: self._followed(each) for name, each in (protocols or {}).items()}
+            result = compare(self.pathway, request, margin, given, self.convergence)
+            # A practice that skips or reorders tests pays for its own steps.
+            cost = result["expected_cost"]
+            for name, each in given.items():
+                own = each.measures(self.pathway)["expected_cost"]
+                cost.loc[{"strategy": name}] = own.reshape(self.draws.shape)
+        reference = cost.sel(strategy=result.attrs["reference"], drop=True)
+        return result.assign(cost_difference=cost - reference)
 
     def prior_sensitivity(self, result: xr.Dataset) -> pd.DataFrame:
         """How much each quantity of a front or other `result` moves when the prior is reweighted.
@@ -293,6 +350,9 @@ class Fit:
         if settings["budget"] is not None:
             self.study.check_budget(settings["budget"])
         return Request(**settings)
+
+    def _followed(self, protocol: Protocol) -> Followed:
+        return followed(self.pathway, lambda: self._cards, protocol)
 
     def _log_prior(self) -> xr.Dataset:
         return checks.log_prior(self.draws, self.posterior, self.priors, self.model)

@@ -1,0 +1,201 @@
+"""Each draw's decisions as linear rules, by outcome-weighted learning.
+
+A draw's multipliers put a price on a missed case, a needless referral and each test. At those
+prices every action has a loss for every patient, and so "rule out or not" and "refer or not" are
+classification problems in which a patient weighs as much as the wrong choice would lose.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from bayesseq.arrays import Floats, Ints
+from bayesseq.basis import Basis
+from bayesseq.convergence import Convergence
+from bayesseq.draws import map_blocks
+from bayesseq.dual import FPR, REACH, REFERRED, TPR, Chains, Layout, build_chains, solve
+from bayesseq.owl import check_gaps, solve_linear
+from bayesseq.results import over_draws
+from bayesseq.rules.protocol import Request
+from bayesseq.rules.stages import probability
+from bayesseq.sequential.adopt import family_for
+from bayesseq.sequential.family import Family
+from bayesseq.sequential.pathway import Pathway, step_draws
+from bayesseq.sequential.projection import Projection
+from bayesseq.sequential.risk import Completed
+from bayesseq.sequential.scorecard import linear_basis
+
+__all__ = ["action_losses", "owl_rules"]
+
+DECISIONS = ("rule_out", "refer")
+# The labels are free of noise, so the penalty need only make the solution unique. It is relative to
+# the weight of the lighter label, which a cheap test can make very small.
+_PENALTY = 1e-4
+_TOLERANCE = 1e-4
+_CHAIN_CELLS = 200_000
+
+
+class _Inputs(NamedTuple):
+    """One completed table, and what its draws share."""
+
+    table: Completed
+    projections: list[Projection]
+    layout: Layout
+    features: Floats  # (patient, term), in the order of the steps
+    known: list[int]  # how many terms each step has
+
+
+def owl_rules(pathway: Pathway, request: Request, convergence: Convergence) -> xr.Dataset:
+    """Fit every draw's linear rules, and follow its patients through them."""
+    risk, study = pathway.risk, pathway.risk.cohort.study
+    basis, family = linear_basis(pathway.subsets), family_for(pathway, request)
+    known = [len(basis.restricted(pathway.subsets.columns(tests)).terms) for tests in pathway.known]
+    limited = request.budget is not None or request.max_reach is not None
+    blocks: list[dict[str, np.ndarray]] = []
+    for table in risk.tables():
+        shared = pathway.projections(table), pathway.layout(table.number)
+        inputs = _Inputs(table, *shared, basis.features(table.values), known)
+        work = partial(_solve_block, inputs, family, limited)
+        blocks += map_blocks(work, table.draws, len(table.values), "Fitting each draw's rules")
+    arrays = risk.gather(blocks)
+    check_gaps(arrays["gap"])
+
+    outcomes, names = arrays["outcomes"].clip(0, 1).round(6), [step.name for step in study.steps]
+    variables = {
+        "coefficient": (("step", "decision", "term"), arrays["rules"][..., :-1].round(9)),
+        "intercept": (("step", "decision"), arrays["rules"][..., -1].round(9)),
+        "tpr": ((), outcomes[:, TPR]),
+        "fpr": ((), outcomes[:, FPR]),
+        "expected_cost": ((), pathway.problem.cost(outcomes).round(6)),
+    }
+    centres, spreads = zip(*_standardisation(basis), strict=True)
+    coords = {"step": names, "decision": list(DECISIONS), "term": basis.names()}
+    if len(names) > 1:
+        variables["reach"] = (("later_step",), outcomes[:, REACH:])
+        coords["later_step"] = names[1:]
+    attrs = {
+        **convergence.attrs(),
+        **request.model_dump(include={"budget"}, exclude_none=True),
+        "duality_gap": float(arrays["gap"].max()),
+        "note": "Each draw's own rules know that draw's risks, so their performance is not what "
+        'any one rule will achieve. For that, use protocol(form="scorecard").',
+    }
+    scales = {"centre": ("term", list(centres)), "spread": ("term", list(spreads))}
+    return over_draws(risk.shape, variables, {**coords, **scales}, attrs)
+
+
+def action_losses(chains: Chains, prices: Floats) -> tuple[Floats, Floats]:
+    """The losses of referring and of testing, (draw, step, state); ruling out loses 0.
+
+    `prices` are those of a rule's outcomes, (draw, outcome). A test is followed by the best
+    actions. The last step has none to order, and its loss there is left at 0.
+    """
+    prevalence = np.vecdot(chains.mass[:, 0], chains.risk[:, 0])
+    per_case = prices[:, TPR] / prevalence + prices[:, REFERRED]
+    per_control = prices[:, FPR] / (1 - prevalence) + prices[:, REFERRED]
+    referring = per_control[:, None, None] + (per_case - per_control)[:, None, None] * chains.risk
+    testing = np.zeros_like(referring)
+    for step in reversed(range(chains.transition.shape[1])):
+        best = np.minimum(np.minimum(referring[:, step + 1], testing[:, step + 1]), 0)
+        ahead = (chains.transition[:, step] @ best[..., None])[..., 0]
+        testing[:, step] = prices[:, REACH + step, None] + ahead
+    return referring, testing
+
+
+def _standardisation(basis: Basis) -> Iterator[tuple[float, float]]:
+    """Each term is (value − centre) / spread, a level's value being 1 or 0."""
+    for ((column, level),) in basis.terms:
+        scale = basis.scales[column]
+        yield (scale.shares[level], 0.5) if scale.shares else (scale.centre, scale.spread)
+
+
+def _prices(chains: Chains, family: Family, limited: bool) -> Floats:
+    """The Lagrangian's prices of the outcomes: at the limits, or else at each draw's sweet spot."""
+    problem = family.problem
+    program = problem.most_accurate(family.by_reach)
+    bounds = np.append(problem.lapse_bound(problem.allowance), family.limits)
+    solution = solve(chains, program, bounds[None])
+    if not limited:
+        error = solution.outcomes @ problem.error_row + family.within
+        near = np.concatenate([np.tile(bounds, (len(error), 1, 1)), error[..., None]], axis=2)
+        program = problem.cheapest(family.by_reach)
+        solution = solve(chains, program, near)
+    return program.objective + solution.multipliers[:, 0] @ program.rows
+
+
+def _solve_block(inputs: _Inputs, family: Family, limited: bool, draws: Ints) -> dict[str, Floats]:
+    layout = inputs.layout
+    log_odds, weights, _ = step_draws(inputs.table, inputs.projections, draws, held_out=True)
+    size = max(1, _CHAIN_CELLS // int((layout.nodes * layout.strata).max() ** 2 * len(log_odds)))
+    results = []
+    for start in range(0, len(draws), size):
+        batch = slice(start, start + size)
+        chains = build_chains(log_odds[:, batch], weights[batch], layout)
+        losses = np.stack(action_losses(chains, _prices(chains, family, limited)), axis=2)
+        for at, draw in enumerate(range(len(draws))[batch]):
+            own = log_odds[:, draw], weights[draw].astype(float)
+            results.append(_draw_rules(inputs, chains.log_odds[at], losses[at], *own))
+    return dict(
+        zip(("rules", "outcomes", "gap"), map(np.array, zip(*results, strict=True)), strict=True)
+    )
+
+
+def _draw_rules(
+    inputs: _Inputs, nodes: Floats, losses: Floats, log_odds: Floats, weights: Floats
+) -> tuple[Floats, Floats, float]:
+    """One draw's rules, (step, decision, term + 1), their outcomes and the largest duality gap."""
+    steps, risks = len(log_odds), probability(log_odds.astype(float))
+    rules = np.zeros((steps, len(DECISIONS), inputs.features.shape[1] + 1))
+    reach, referred, worst = np.zeros(steps), np.zeros(len(weights), dtype=bool), 0.0
+    waiting = np.arange(len(weights))
+    for step, terms in enumerate(inputs.known):
+        reach[step] = weights[waiting].sum()
+        # A step that nobody reaches gets the rules that everybody would want of it.
+        taught = waiting if len(waiting) else np.arange(len(weights))
+        referring, testing = _at_patients(
+            inputs.layout, step, nodes[step], losses[step], risks[step, taught], taught
+        )
+        gains = [np.minimum(testing, 0) - referring]
+        if step < steps - 1:
+            gains.insert(0, np.minimum(referring, testing))
+        slopes, intercepts, gap = _classify(
+            inputs.features[taught, :terms], np.array(gains) * weights[taught]
+        )
+        if step == steps - 1:
+            slopes, intercepts = np.vstack([-slopes, slopes]), np.append(-intercepts, intercepts)
+        rules[step, :, :terms], rules[step, :, -1], worst = slopes, intercepts, max(worst, gap)
+        rule_out, refer = slopes @ inputs.features[waiting, :terms].T > -intercepts[:, None]
+        referred[waiting[refer]] = True
+        waiting = waiting[~(rule_out | refer)]
+    cases = weights * risks[-1]
+    controls = weights - cases
+    shares = (each[referred].sum() / each.sum() for each in (controls, cases, weights))
+    return rules, np.array([*shares, *reach[1:] / reach[0]]), worst
+
+
+def _at_patients(
+    layout: Layout, step: int, nodes: Floats, losses: Floats, risk: Floats, patients: Ints
+) -> Floats:
+    """Interpolate `losses`, (action, state), in the risk within each patient's stratum."""
+    count = layout.nodes[step]
+    grid, result = probability(nodes[:count]), np.empty((len(losses), len(risk)))
+    stratum = layout.group[step, patients] * (layout.strata[step] > 1)
+    for number in range(layout.strata[step]):
+        own = stratum == number
+        for row, loss in zip(result, losses[:, number * count : (number + 1) * count], strict=True):
+            row[own] = np.interp(risk[own], grid, loss)
+    return result
+
+
+def _classify(features: Floats, gains: Floats) -> tuple[Floats, Floats, float]:
+    """Rules with slopes of unit norm, or none, that fire where each row of `gains` is positive."""
+    total = np.abs(gains).sum(axis=1) + np.finfo(float).tiny
+    lighter = (1 - np.abs(gains.sum(axis=1)) / total) / 2
+    penalty = _PENALTY * np.maximum(lighter, 1e-5)
+    slopes, intercepts, gaps = solve_linear(features, gains, penalty, tolerance=_TOLERANCE)
+    norm = np.linalg.norm(slopes, axis=1)
+    norm[norm == 0] = 1.0
+    return slopes / norm[:, None], intercepts / norm, float(gaps.max())

@@ -2,12 +2,11 @@
 
 from bayesseq.dual.chain import CLIP, Chains, Layout, build_chains
 from bayesseq.dual.cutoffs import Cutoffs, cutoffs
-from bayesseq.dual.solver import FPR, FREE, REACH, REFERRED, TPR, Program, Solution, solve
+from bayesseq.dual.solver import FPR, REACH, REFERRED, TPR, Program, Solution, solve
 
 __all__ = [
     "CLIP",
     "FPR",
-    "FREE",
     "REACH",
     "REFERRED",
     "TPR",

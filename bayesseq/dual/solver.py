@@ -12,18 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesseq.arrays import Floats, Ints
-from bayesseq.compiled import kernel
+from bayesseq.compiled import inner_kernel, kernel
 from bayesseq.dual.chain import Chains
 
-__all__ = ["FPR", "FREE", "REACH", "REFERRED", "TPR", "Program", "Solution", "solve"]
+__all__ = ["FPR", "REACH", "REFERRED", "TPR", "Program", "Solution", "solve"]
 
 # Positions in a rule's outcomes; the shares that reach steps 2, 3, ... start at REACH.
 FPR, TPR, REFERRED, REACH = range(4)
-FREE, _RULE_OUT, _TEST, _REFER = range(-1, 3)
+_RULE_OUT, _TEST, _REFER = range(3)
 
 _TOLERANCE = 1e-11
 _MAX_PIVOTS = 3000
-_POOL = 24  # recent rules, tried before a new one is priced
+_POOL = 10  # recent rules, tried before a new one is priced
 # Constraints can be broken at a price, the first at a far higher one, so a solution always exists.
 _BREAKING_FIRST, _BREAKING = 1e10, 1e6
 # Bounds are loosened by this much, which makes the multipliers unique even at a limit of zero.
@@ -58,310 +58,431 @@ class _Chain(NamedTuple):
     risk: Floats
     transition: Floats
     prevalence: float
+    barrier: Floats  # (step, action, state): infinite where an action is barred, or else 0
 
 
 class _Pool(NamedTuple):
-    """Columns of the programme: slacks, then their negatives, then the first rule, then others."""
+    """Columns of the programme: slacks, their negatives, the first rule, then a ring of others."""
 
-    columns: Floats
+    columns: Floats  # (row, slot)
     costs: Floats
     outcomes: Floats
     actions: Ints
 
 
-def solve(chains: Chains, program: Program, bounds: Floats, forced: Ints | None = None) -> Solution:
+class _Work(NamedTuple):
+    """The simplex's state, and scratch space."""
+
+    basis: Ints
+    weights: Floats
+    duals: Floats
+    direction: Floats
+    factors: Floats
+    pivots: Ints
+    reduced: Floats
+    prices: Floats
+    by_state: Floats  # (2, step, state)
+    # Few actions change from one rule to the next, so the effects of two steps' are kept up to
+    # date: whom step 1 sends to each state of step 2, and the cases and controls that the last
+    # step refers from each state of the one before.
+    initial: Ints
+    entered: Floats
+    final: Ints
+    gathered: Floats
+
+
+def solve(
+    chains: Chains,
+    program: Program,
+    bounds: Floats,
+    *,
+    barred: np.ndarray | None = None,
+    described: int | None = None,
+) -> Solution:
     """Solve each draw's chain at each point.
 
     Parameters
     ----------
     bounds
         (point, row), or (draw, point, row).
-    forced
-        (step, state): an action that every rule must take there, or `FREE`.
+    barred
+        (step, action, state): where no rule may rule out, test or refer.
+    described
+        The number of steps whose actions to report; by default all.
     """
     draws, steps, states = chains.risk.shape
     points, rows = bounds.shape[-2:]
+    width, size, capacity = REACH + steps - 1, rows + 1, 4 * rows + 2 + _POOL
+    shares = draws, points, steps if described is None else described, states
     solution = Solution(
-        np.zeros((draws, points, REACH + steps - 1)),
+        np.zeros((draws, points, width)),
         np.zeros((draws, points, rows)),
-        np.empty((draws, points, steps, states), dtype=np.float32),
-        np.empty((draws, points, steps, states), dtype=np.float32),
+        np.empty(shares, dtype=np.float32),
+        np.empty(shares, dtype=np.float32),
         np.zeros((draws, points)),
         np.zeros((draws, points)),
     )
-    loosened = np.zeros((draws, 1, 1)) + bounds + _LOOSENING * np.sqrt(np.arange(rows) + 1.0)[::-1]
-    forced = np.full((steps, states), FREE, dtype=np.int8) if forced is None else forced
-    _solve_all(chains, program, loosened, forced, solution)
+    pool = _Pool(
+        np.zeros((size, capacity)),
+        np.zeros(capacity),
+        np.zeros((capacity, width)),
+        np.zeros((capacity, steps, states), dtype=np.int8),
+    )
+    pool.columns[:rows, :rows], pool.columns[:rows, rows : 2 * rows] = np.eye(rows), -np.eye(rows)
+    pool.costs[rows : 2 * rows] = _BREAKING_FIRST, *[_BREAKING] * (rows - 1)
+    work = _Work(
+        basis=np.empty(size, dtype=np.uint64),
+        weights=np.empty(size),
+        duals=np.empty(size),
+        direction=np.empty(size),
+        factors=np.empty((size, size)),
+        pivots=np.empty(size, dtype=np.uint64),
+        reduced=np.empty(capacity),
+        prices=np.empty(width),
+        by_state=np.zeros((2, steps, states)),
+        initial=np.empty(states, dtype=np.int8),
+        entered=np.empty(states),
+        final=np.empty(states, dtype=np.int8),
+        gathered=np.empty((2, states)),
+    )
+    barrier = np.zeros((steps, 3, states)) if barred is None else np.where(barred, np.inf, 0.0)
+    loosened = np.zeros((draws, 1, 1)) + bounds + _LOOSENING * np.sqrt(np.arange(rows, 0, -1))
+    _solve_all(chains, barrier, program, loosened, pool, work, solution)
     return solution
 
 
 @kernel
 def _solve_all(
-    chains: Chains, program: Program, bounds: Floats, forced: Ints, solution: Solution
+    chains: Chains,
+    barrier: Floats,
+    program: Program,
+    bounds: Floats,
+    pool: _Pool,
+    work: _Work,
+    solution: Solution,
 ) -> None:
-    draws, steps, states = chains.risk.shape
-    rows, width = program.rows.shape
-    first = 2 * rows
-    capacity = first + rows + 2 + _POOL
-    pool = _Pool(
-        np.zeros((capacity, rows + 1)),
-        np.zeros(capacity),
-        np.zeros((capacity, width)),
-        np.zeros((capacity, steps, states), dtype=np.int8),
-    )
-    for row in range(rows):
-        pool.columns[row, row], pool.columns[rows + row, row] = 1.0, -1.0
-        pool.costs[rows + row] = _BREAKING if row else _BREAKING_FIRST
-    basis, weights = np.empty(rows + 1, dtype=np.int64), np.empty(rows + 1)
-    duals, prices = np.empty(rows + 1), np.empty(width)
-    scratch = np.zeros((2, steps, states))
-    sizes = chains.nodes * chains.strata
-
-    for draw in range(draws):
+    sizes = np.empty(len(chains.nodes), dtype=np.int64)
+    for t in range(len(sizes)):
+        sizes[t] = chains.nodes[t] * chains.strata[t]
+    for draw in range(len(bounds)):
         start, risk = chains.mass[draw, 0], chains.risk[draw]
-        chain = _Chain(sizes, start, risk, chains.transition[draw], (start * risk[0]).sum())
-        pool.costs[first:] = np.inf
-        prices[:] = program.rows[0]
-        prices[REACH:] += 1e-9
-        _add_best_rule(chain, program, prices, forced, pool, first, scratch)
-        newest = first
-        for point in range(bounds.shape[1]):
-            gap, newest = _optimise(
-                chain,
-                program,
-                bounds[draw, point],
-                forced,
-                pool,
-                newest,
-                basis,
-                weights,
-                duals,
-                scratch,
-            )
-            solution.gap[draw, point] = gap
-            for row in range(rows):
-                solution.multipliers[draw, point, row] = max(-duals[row], 0.0)
-            for at in range(rows + 1):
-                if basis[at] >= first:
-                    for k in range(width):
-                        solution.outcomes[draw, point, k] += (
-                            weights[at] * pool.outcomes[basis[at], k]
-                        )
-                elif basis[at] >= rows:
-                    solution.violation[draw, point] += weights[at]
-            ruled_out, referred = solution.ruled_out[draw, point], solution.referred[draw, point]
-            _shares(chain, pool, first, newest, basis, weights, scratch, ruled_out, referred)
+        prevalence = 0.0
+        for state in range(sizes[0]):
+            prevalence += start[state] * risk[0, state]
+        chain = _Chain(sizes, start, risk, chains.transition[draw], prevalence, barrier)
+        _solve_chain(chain, program, bounds[draw], pool, work, solution, draw)
 
 
-@kernel
-def _optimise(
+@inner_kernel
+def _solve_chain(
     chain: _Chain,
     program: Program,
     bounds: Floats,
-    forced: Ints,
     pool: _Pool,
-    newest: int,
-    basis: Ints,
-    weights: Floats,
-    duals: Floats,
-    scratch: Floats,
-) -> tuple[float, int]:
-    """Run the simplex from the first rule. Return the gap and where the last priced rule is."""
+    work: _Work,
+    solution: Solution,
+    draw: int,
+) -> None:
     rows, width = program.rows.shape
-    first, size = 2 * rows, rows + 1
-    columns, costs = pool.columns, pool.costs
-    system, direction, prices = np.empty((size, size)), np.empty(size), np.empty(width)
+    first = newest = 2 * rows
+    pool.costs[first:] = np.inf
+    work.initial[:] = work.final[:] = 0
+    work.entered[:] = work.gathered[:] = 0.0
+    for k in range(width):
+        work.prices[k] = program.rows[0, k] + 1e-9 * (k >= REACH)
+    _add_best_rule(chain, program, pool, work, first)
+    for point in range(len(bounds)):
+        gap, newest = _optimise(chain, program, bounds[point], pool, work, newest)
+        solution.gap[draw, point] = gap
+        for row in range(rows):
+            solution.multipliers[draw, point, row] = max(-work.duals[row], 0.0)
+        for at in range(rows + 1):
+            slot, weight = work.basis[at], work.weights[at]
+            if slot >= first:
+                for k in range(width):
+                    solution.outcomes[draw, point, k] += weight * pool.outcomes[slot, k]
+            elif slot >= rows:
+                solution.violation[draw, point] += weight
+        ruled_out, referred = solution.ruled_out[draw, point], solution.referred[draw, point]
+        _shares(chain, pool, work, first, newest, ruled_out, referred)
+
+
+@inner_kernel
+def _optimise(
+    chain: _Chain, program: Program, bounds: Floats, pool: _Pool, work: _Work, newest: int
+) -> tuple[float, int]:
+    """Run the simplex from the best feasible rule; return the gap and the last priced slot."""
+    rows, width = program.rows.shape
+    first, size, capacity = 2 * rows, rows + 1, len(pool.costs)
+    columns, basis, weights, duals = pool.columns, work.basis, work.weights, work.duals
+    start, lowest = first, np.inf
+    for slot in range(first, capacity):
+        feasible = pool.costs[slot] < lowest
+        for row in range(rows):
+            feasible &= columns[row, slot] <= bounds[row]
+        if feasible:
+            start, lowest = slot, pool.costs[slot]
     for row in range(rows):
-        basis[row] = row if columns[first, row] <= bounds[row] else rows + row
-    basis[rows] = first
+        basis[row] = row if columns[row, start] <= bounds[row] else rows + row
+    basis[rows] = start
 
-    gap = np.inf
+    gap = 1.0
     for _ in range(_MAX_PIVOTS):
+        # Factoring afresh, rather than updating an inverse, keeps nearly equal rules apart.
+        _factor(columns, basis, work.factors, work.pivots)
         for at in range(size):
-            duals[at] = costs[basis[at]]
+            duals[at] = pool.costs[basis[at]]
             weights[at] = bounds[at] if at < rows else 1.0
-        _solve_basis(columns, basis, True, system, duals)
-        _solve_basis(columns, basis, False, system, weights)
+        _solve_transposed(work.factors, work.pivots, duals)
+        _solve_factored(work.factors, work.pivots, weights)
         scale = 1.0
+        for slot in range(capacity):
+            work.reduced[slot] = pool.costs[slot]
         for at in range(size):
-            scale = max(scale, abs(duals[at]))
+            dual = duals[at]
+            scale = max(scale, abs(dual))
+            for slot in range(capacity):
+                work.reduced[slot] -= dual * columns[at, slot]
+        entering, least = -1, -_TOLERANCE * scale
+        for slot in range(capacity):
+            if work.reduced[slot] < least:
+                entering, least = slot, work.reduced[slot]
 
-        entering, best = -1, -_TOLERANCE * scale
-        for column in range(len(costs)):
-            reduced = costs[column]
-            for at in range(size):
-                reduced -= duals[at] * columns[column, at]
-            if reduced < best:
-                entering, best = column, reduced
         if entering < 0:
             for k in range(width):
-                prices[k] = program.objective[k]
+                work.prices[k] = program.objective[k]
                 for row in range(rows):
-                    prices[k] += max(-duals[row], 0.0) * program.rows[row, k]
-            entering = newest = _next_free(newest, first + 1, len(costs), basis)
-            _add_best_rule(chain, program, prices, forced, pool, entering, scratch)
-            reduced = costs[entering]
+                    work.prices[k] += max(-duals[row], 0.0) * program.rows[row, k]
+            entering = newest = _next_free(newest, first + 1, capacity, basis)
+            _add_best_rule(chain, program, pool, work, entering)
+            least = pool.costs[entering]
             for at in range(size):
-                reduced -= duals[at] * columns[entering, at]
-            gap = max(-reduced, 0.0) / scale
+                least -= duals[at] * columns[at, entering]
+            gap = max(-least, 0.0) / scale
             if gap <= _TOLERANCE:
                 break
 
         for at in range(size):
-            direction[at] = columns[entering, at]
-        _solve_basis(columns, basis, False, system, direction)
-        leaving, step = -1, np.inf
+            work.direction[at] = columns[at, entering]
+        _solve_factored(work.factors, work.pivots, work.direction)
+        leaving, fastest = -1, 0.0
         for at in range(size):
-            if direction[at] > 1e-13 and (max(weights[at], 0.0) + 1e-15) / direction[at] < step:
-                leaving, step = at, (max(weights[at], 0.0) + 1e-15) / direction[at]
+            rate = work.direction[at] / (max(weights[at], 0.0) + 1e-15)
+            if work.direction[at] > 1e-13 and rate > fastest:
+                leaving, fastest = at, rate
         if leaving < 0:
-            break
+            return 1.0, newest
         basis[leaving] = entering
-    return min(gap, 1.0), newest
+        gap = 1.0
+    return gap, newest
 
 
-@kernel
+@inner_kernel
 def _next_free(slot: int, lowest: int, capacity: int, basis: Ints) -> int:
     """The next slot, in a ring, that holds no rule of the basis."""
     while True:
         slot = slot + 1 if slot + 1 < capacity else lowest
         taken = False
         for at in range(len(basis)):
-            taken |= basis[at] == slot
+            taken |= np.int64(basis[at]) == slot
         if not taken:
             return slot
 
 
-@kernel
-def _solve_basis(columns: Floats, basis: Ints, transposed: bool, system: Floats, x: Floats) -> None:
-    """Solve with the basis matrix in place. Eliminating afresh keeps near-equal rules apart."""
+@inner_kernel
+def _factor(columns: Floats, basis: Ints, factors: Floats, pivots: Ints) -> None:
+    """The basis' LU factors, with partial pivoting and the diagonal of U inverted."""
     size = len(basis)
     for i in range(size):
         for j in range(size):
-            system[i, j] = columns[basis[i], j] if transposed else columns[basis[j], i]
+            factors[i, j] = columns[i, basis[j]]
     for k in range(size):
-        pivot = k
+        pivots[k] = k
         for i in range(k + 1, size):
-            if abs(system[i, k]) > abs(system[pivot, k]):
-                pivot = i
-        if pivot != k:
-            x[k], x[pivot] = x[pivot], x[k]
-            for j in range(size):
-                system[k, j], system[pivot, j] = system[pivot, j], system[k, j]
+            if abs(factors[i, k]) > abs(factors[pivots[k], k]):
+                pivots[k] = i
+        for j in range(size):
+            factors[k, j], factors[pivots[k], j] = factors[pivots[k], j], factors[k, j]
+        factors[k, k] = 1 / factors[k, k]
         for i in range(k + 1, size):
-            factor = system[i, k] / system[k, k]
-            x[i] -= factor * x[k]
-            for j in range(size):
-                system[i, j] -= factor * system[k, j]
+            factors[i, k] *= factors[k, k]
+            for j in range(k + 1, size):
+                factors[i, j] -= factors[i, k] * factors[k, j]
+
+
+@inner_kernel
+def _solve_factored(factors: Floats, pivots: Ints, x: Floats) -> None:
+    size = len(pivots)
+    for k in range(size):
+        x[k], x[pivots[k]] = x[pivots[k]], x[k]
+        for j in range(k):
+            x[k] -= factors[k, j] * x[j]
     for k in range(size - 1, -1, -1):
-        x[k] /= system[k, k]
+        x[k] *= factors[k, k]
         for i in range(k):
-            x[i] -= system[i, k] * x[k]
+            x[i] -= factors[i, k] * x[k]
 
 
-@kernel
-def _add_best_rule(
-    chain: _Chain,
-    program: Program,
-    prices: Floats,
-    forced: Ints,
-    pool: _Pool,
-    slot: int,
-    scratch: Floats,
-) -> None:
-    """Find the rule of least priced outcomes by backward induction, and store it in `slot`."""
-    sizes, risk, transition, actions = chain.sizes, chain.risk, chain.transition, pool.actions
+@inner_kernel
+def _solve_transposed(factors: Floats, pivots: Ints, x: Floats) -> None:
+    size = len(pivots)
+    for k in range(size):
+        for j in range(k):
+            x[k] -= factors[j, k] * x[j]
+        x[k] *= factors[k, k]
+    for k in range(size - 1, -1, -1):
+        for i in range(k):
+            x[i] -= factors[k, i] * x[k]
+    for k in range(size - 1, -1, -1):
+        x[k], x[pivots[k]] = x[pivots[k]], x[k]
+
+
+@inner_kernel
+def _add_best_rule(chain: _Chain, program: Program, pool: _Pool, work: _Work, slot: int) -> None:
+    """Store in `slot` the best rule at the current prices, with its outcomes."""
+    sizes, risk, actions, outcomes = (
+        chain.sizes,
+        chain.risk,
+        pool.actions[slot],
+        pool.outcomes[slot],
+    )
+    last, arrived = len(sizes) - 1, work.by_state[0]
+    _induct(chain, work, actions)
+    _arrivals(chain, work, actions, max(last, 1))
+    cases = controls = 0.0
+    for t in range(max(last, 1)):
+        tested = 0.0
+        for state in range(sizes[t]):
+            sent = arrived[t, state] * (actions[t, state] == _REFER)
+            tested += arrived[t, state] * (actions[t, state] == _TEST)
+            cases += sent * risk[t, state]
+            controls += sent * (1 - risk[t, state])
+        if last:
+            outcomes[REACH + t] = tested
+    for state in range(sizes[last - 1] if last else 0):
+        tested = arrived[last - 1, state] * (actions[last - 1, state] == _TEST)
+        cases += tested * work.gathered[0, state]
+        controls += tested * work.gathered[1, state]
+    outcomes[FPR], outcomes[TPR] = controls / (1 - chain.prevalence), cases / chain.prevalence
+    outcomes[REFERRED] = cases + controls
+
+    rows, width = program.rows.shape
+    pool.costs[slot], pool.columns[rows, slot] = 0.0, 1.0
+    for row in range(rows):
+        pool.columns[row, slot] = 0.0
+    for k in range(width):
+        pool.costs[slot] += program.objective[k] * outcomes[k]
+        for row in range(rows):
+            pool.columns[row, slot] += program.rows[row, k] * outcomes[k]
+
+
+@inner_kernel
+def _induct(chain: _Chain, work: _Work, actions: Ints) -> None:
+    """Backward induction: at every state, the action of least expected loss."""
+    sizes, risk, transition, barrier = chain.sizes, chain.risk, chain.transition, chain.barrier
+    prices, gathered, loss = work.prices, work.gathered, work.by_state[0]
     last = len(sizes) - 1
     per_case = prices[TPR] / chain.prevalence + prices[REFERRED]
     per_control = prices[FPR] / (1 - chain.prevalence) + prices[REFERRED]
     for t in range(last, -1, -1):
+        if t == last - 1:
+            for to in range(sizes[last]):
+                if actions[last, to] != work.final[to]:
+                    sign, work.final[to] = actions[last, to] - 1.0, actions[last, to]
+                    case, control = sign * risk[last, to], sign * (1 - risk[last, to])
+                    for state in range(sizes[t]):
+                        gathered[0, state] += transition[t, state, to] * case
+                        gathered[1, state] += transition[t, state, to] * control
+            for state in range(sizes[t]):
+                loss[t, state] = per_case * gathered[0, state] + per_control * gathered[1, state]
+        elif t < last:
+            _expect(transition[t], loss[t + 1, : sizes[t + 1]], loss[t, : sizes[t]])
+        price = prices[REACH + t] if t < last else np.inf
         for state in range(sizes[t]):
-            mu, must = risk[t, state], forced[t, state]
-            action, loss = _REFER, per_case * mu + per_control * (1 - mu)
-            if must == _RULE_OUT or (must != _REFER and loss >= 0):
-                action, loss = _RULE_OUT, 0.0
-            if t < last:
-                # Testing cannot do better than learning the outcome itself.
-                at_best = min(per_case, 0.0) * mu + min(per_control, 0.0) * (1 - mu)
-                if must == _TEST or (must == FREE and at_best + prices[REACH + t] < loss):
-                    testing = prices[REACH + t]
-                    for to in range(sizes[t + 1]):
-                        testing += transition[t, state, to] * scratch[0, t + 1, to]
-                    if must == _TEST or testing < loss:
-                        action, loss = _TEST, testing
-            actions[slot, t, state], scratch[0, t, state] = action, loss
-
-    _arrivals(chain, actions, slot, scratch)
-    cases = referred = 0.0
-    for t in range(last + 1):
-        arrived = 0.0
-        for state in range(sizes[t]):
-            sent = scratch[0, t, state] if actions[slot, t, state] == _REFER else 0.0
-            arrived += scratch[0, t, state]
-            referred += sent
-            cases += sent * risk[t, state]
-        if t:
-            pool.outcomes[slot, REACH + t - 1] = arrived
-    pool.outcomes[slot, FPR] = (referred - cases) / (1 - chain.prevalence)
-    pool.outcomes[slot, TPR] = cases / chain.prevalence
-    pool.outcomes[slot, REFERRED] = referred
-
-    rows, width = program.rows.shape
-    for row in range(rows + 1):
-        total = 0.0
-        for k in range(width):
-            weight = program.rows[row, k] if row < rows else program.objective[k]
-            total += weight * pool.outcomes[slot, k]
-        pool.columns[slot, row] = total
-    pool.costs[slot], pool.columns[slot, rows] = pool.columns[slot, rows], 1.0
+            out = barrier[t, _RULE_OUT, state]
+            refer = (
+                barrier[t, _REFER, state] + per_control + (per_case - per_control) * risk[t, state]
+            )
+            test = barrier[t, _TEST, state] + price + (loss[t, state] if t < last else 0.0)
+            stop = refer if refer < out else out
+            actions[t, state] = _TEST if test < stop else _REFER if refer < out else _RULE_OUT
+            loss[t, state] = test if test < stop else stop
 
 
-@kernel
-def _arrivals(chain: _Chain, actions: Ints, slot: int, scratch: Floats) -> None:
-    """Put in ``scratch[0]`` the share of all patients that a rule brings to each state."""
-    sizes, transition = chain.sizes, chain.transition
+@inner_kernel
+def _expect(transition: Floats, values: Floats, out: Floats) -> None:
+    """``transition @ values``, four rows at a time so that each value is loaded once for all."""
+    for block in range(len(out) // 4):
+        row = 4 * block
+        a = b = c = d = 0.0
+        for to in range(len(values)):
+            a += transition[row, to] * values[to]
+            b += transition[row + 1, to] * values[to]
+            c += transition[row + 2, to] * values[to]
+            d += transition[row + 3, to] * values[to]
+        out[row], out[row + 1], out[row + 2], out[row + 3] = a, b, c, d
+    for row in range(len(out) // 4 * 4, len(out)):
+        out[row] = 0.0
+        for to in range(len(values)):
+            out[row] += transition[row, to] * values[to]
+
+
+@inner_kernel
+def _arrivals(chain: _Chain, work: _Work, actions: Ints, steps: int) -> None:
+    """Put in ``by_state[0]`` the share of patients that a rule brings to the first `steps`."""
+    sizes, transition, arrived = chain.sizes, chain.transition, work.by_state[0]
     for state in range(sizes[0]):
-        scratch[0, 0, state] = chain.start[state]
-    for t in range(len(sizes) - 1):
+        arrived[0, state] = chain.start[state]
+    if steps == 1:
+        return
+    for state in range(sizes[0]):
+        tested = actions[0, state] == _TEST
+        if tested != (work.initial[state] == _TEST):
+            work.initial[state] = actions[0, state]
+            share = chain.start[state] if tested else -chain.start[state]
+            for to in range(sizes[1]):
+                work.entered[to] += share * transition[0, state, to]
+    for to in range(sizes[1]):
+        arrived[1, to] = work.entered[to]
+    for t in range(1, steps - 1):
         for to in range(sizes[t + 1]):
-            scratch[0, t + 1, to] = 0.0
+            arrived[t + 1, to] = 0.0
         for state in range(sizes[t]):
-            arrived = scratch[0, t, state]
-            if actions[slot, t, state] == _TEST and arrived > 0:
+            if actions[t, state] == _TEST:
+                share = arrived[t, state]
                 for to in range(sizes[t + 1]):
-                    scratch[0, t + 1, to] += arrived * transition[t, state, to]
+                    arrived[t + 1, to] += share * transition[t, state, to]
 
 
-@kernel
+@inner_kernel
 def _shares(
     chain: _Chain,
     pool: _Pool,
+    work: _Work,
     first: int,
     newest: int,
-    basis: Ints,
-    weights: Floats,
-    scratch: Floats,
     ruled_out: Floats,
     referred: Floats,
 ) -> None:
     """The mixture's actions by state; where next to no one arrives, those at the final prices."""
-    actions = pool.actions
     steps, states = ruled_out.shape
-    ruled_out[:], referred[:] = 0.0, 0.0
-    scratch[1] = 0.0
-    for at in range(len(basis)):
-        slot, weight = basis[at], weights[at]
-        if slot >= first and weight > 1e-6:
-            _arrivals(chain, actions, slot, scratch)
-            for t in range(steps):
-                for state in range(chain.sizes[t]):
-                    arrived = weight * scratch[0, t, state]
-                    scratch[1, t, state] += arrived
-                    ruled_out[t, state] += arrived if actions[slot, t, state] == _RULE_OUT else 0.0
-                    referred[t, state] += arrived if actions[slot, t, state] == _REFER else 0.0
+    arrived, total = work.by_state[0], work.by_state[1]
     for t in range(steps):
         for state in range(states):
-            arrived, action = scratch[1, t, state], actions[newest, t, state]
-            some = arrived > 1e-7
-            ruled_out[t, state] = ruled_out[t, state] / arrived if some else action == _RULE_OUT
-            referred[t, state] = referred[t, state] / arrived if some else action == _REFER
+            ruled_out[t, state] = referred[t, state] = total[t, state] = 0.0
+    for at in range(len(work.basis) if steps else 0):
+        actions, weight = pool.actions[work.basis[at]], work.weights[at]
+        if work.basis[at] >= first and weight > 1e-6:
+            _arrivals(chain, work, actions, steps)
+            for t in range(steps):
+                for state in range(chain.sizes[t]):
+                    share = weight * arrived[t, state]
+                    total[t, state] += share
+                    ruled_out[t, state] += share * (actions[t, state] == _RULE_OUT)
+                    referred[t, state] += share * (actions[t, state] == _REFER)
+    for t in range(steps):
+        for state in range(states):
+            share, action = total[t, state], pool.actions[newest, t, state]
+            some = share > 1e-7
+            ruled_out[t, state] = ruled_out[t, state] / share if some else action == _RULE_OUT
+            referred[t, state] = referred[t, state] / share if some else action == _REFER

@@ -19,7 +19,7 @@ __all__ = ["Sampled", "check_sampling", "imputations_for", "sample"]
 
 MAX_DRAWS = 200_000
 _IMPUTATIONS = 20
-_KEPT_MODELS = 8
+_KEPT_MODELS = 16
 _STATISTICS = ("diverging", "depth", "maxdepth_reached", "n_steps", "step_size", "energy", "logp")
 
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.arrays import Floats, Ints
-from bayesseq.dual import FREE, Chains, Program, Solution, cutoffs, solve
+from bayesseq.arrays import Bools, Floats
+from bayesseq.dual import Chains, Program, Solution, cutoffs, solve
 from bayesseq.rules.paths import REFER, RULE_OUT, TEST, Paths
 from bayesseq.rules.stages import Bands, RiskStage, apply_bands
 from bayesseq.sequential.pathway import Pathway
@@ -123,39 +123,42 @@ class Family:
     def _solve_whole(self, program: Program, bounds: Floats) -> Solution:
         """Solve so that equal patients are treated alike: branch and bound on split atoms."""
         best, best_value = None, np.inf
-        stack: list[Ints] = [np.full(self._chain.risk.shape[1:], FREE, dtype=np.int8)]
+        _, steps, states = self._chain.risk.shape
+        stack: list[Bools] = [np.zeros((steps, 3, states), dtype=bool)]
+        stack[0][-1, TEST] = True
         visited = 0
         while stack and (best is None or visited < _BRANCHES):
-            forced = stack.pop()
-            solution, visited = solve(self._chain, program, bounds[None], forced), visited + 1
+            barred = stack.pop()
+            solution = solve(self._chain, program, bounds[None], barred=barred)
+            visited += 1
             value = solution.outcomes[0, 0] @ program.objective + 1e3 * solution.violation[0, 0]
             if value < best_value - 1e-9:
-                branches = self._branches(solution, forced)
+                branches = self._branches(solution, barred)
                 stack += branches
                 if not branches:
                     best, best_value = solution, value
         assert best is not None
         return best
 
-    def _branches(self, solution: Solution, forced: Ints) -> list[Ints]:
-        """Ways to settle the first split atom, the likeliest last."""
+    def _branches(self, solution: Solution, barred: Bools) -> list[Bools]:
+        """The two ways to settle the first split atom, the likelier last."""
         for step in range(self._layout.discrete):
             shares = _shares(self._chain, solution, step)
-            whole = shares.max(axis=0) > _WHOLE
-            if self.lottery and step == 0:
-                whole |= shares[[RULE_OUT, REFER]].min(axis=0) < 1 - _WHOLE
-            for atom in np.flatnonzero(~whole)[:1]:
-                branches = []
-                for action in np.argsort(shares[:, atom]):
-                    if action == TEST and step == len(forced) - 1:
-                        continue
-                    branch = forced.copy()
-                    branch[step, atom] = action
-                    # Atoms beyond it keep the same verdict, so that verdicts follow risk.
-                    side = (np.arange(len(whole)) - atom) * (action - TEST) > 0
-                    branch[step, np.flatnonzero(side & (shares[action] > _WHOLE))] = action
-                    branches.append(branch)
-                return branches
+            taken = shares > 1 - _WHOLE
+            both_verdicts = taken[RULE_OUT] & taken[REFER]
+            partly_tested = taken[TEST] & (taken[RULE_OUT] | taken[REFER])
+            partly_tested &= not (self.lottery and step == 0)
+            for atom in np.flatnonzero(both_verdicts | partly_tested)[:1]:
+                first, second = barred.copy(), barred.copy()
+                if partly_tested[atom]:
+                    first[step, TEST, atom] = second[step, [RULE_OUT, REFER], atom] = True
+                    second_likelier = shares[TEST, atom] > 0.5
+                else:
+                    # Barring a verdict on one whole side keeps verdicts in the order of risk.
+                    first[step, REFER, : atom + 1] = second[step, RULE_OUT, atom:] = True
+                    second_likelier = shares[REFER, atom] > shares[RULE_OUT, atom]
+                branches = [first, second] if second_likelier else [second, first]
+                return [branch for branch in branches if not branch.all(axis=1).any()]
         return []
 
     def _bands(self, solution: Solution) -> AllBands:

@@ -149,10 +149,10 @@ def _solve_block(
     error_row = problem.error_row
 
     def solved(chains: Chains) -> tuple[np.ndarray, ...]:
-        best = solve(chains, program, bounds)
+        best = solve(chains, program, bounds, described=len(projections))
         near = np.tile([lapse, 2.0, fpr_within], (len(best.gap), 1, 1))
         near[:, 0, 2] += best.outcomes[:, -1] @ error_row
-        sweet = solve(chains, cheapest, near)
+        sweet = solve(chains, cheapest, near, described=0)
         by_point = best.outcomes, best.multipliers, np.maximum(best.gap, sweet.gap), best.violation
         prevalence = np.vecdot(chains.mass[:, 0], chains.risk[:, 0])
         parts = (part[:, :-1] for part in (*by_point, *cutoffs(chains, best)))
@@ -179,16 +179,15 @@ def _solve_block(
         f"{guarded}_multiplier": multipliers[..., 0],
         "reach": outcomes[..., REACH:],
         "reach_multiplier": (multipliers @ program.rows)[..., REACH:].round(_DECIMALS),
-        "rule_out_below": probability(lower[..., :-1]),
-        "refer_above": probability(upper[..., :-1]),
+        "rule_out_below": probability(lower),
+        "refer_above": probability(upper),
         "sweet_spot": problem.cost(sweet.round(_DECIMALS)),
     }
-    ragged = ragged[..., :-1]
     if marker:
         for name, cuts in (("marker_rule_out", lower), ("marker_refer", upper)):
             arrays[name], inexact = marker.locate(coefficients[0], cuts[..., 0])
             ragged[..., 0] |= inexact
-    flags = over_limit, np.isneginf(lower[..., :-1]), np.isposinf(upper[..., :-1]), ragged
+    flags = over_limit, np.isneginf(lower), np.isposinf(upper), ragged
     return arrays | dict(zip(_STATISTICS, (gap, *(f.astype(np.int8) for f in flags)), strict=True))
 
 

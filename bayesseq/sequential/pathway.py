@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesseq.arrays import Floats, Ints
-from bayesseq.dual import Chains, Layout, build_chains, solve
+from bayesseq.dual import CLIP, Chains, Layout, build_chains, solve
 from bayesseq.links.design import Design, design
 from bayesseq.rules.stages import Score, Strata, probability
 from bayesseq.sequential.problem import Problem
@@ -18,7 +18,8 @@ from bayesseq.sequential.strata import find_strata
 
 __all__ = ["Pathway", "Scored", "StepDraws", "Subsets", "step_draws"]
 
-_NODES, _NODES_LARGE, _NODES_STRATIFIED = 64, 128, 48
+_FEWEST_NODES, _MOST_NODES, _MOST_ATOMS = 24, 128, 64
+_SPACING = 4.0  # of nodes, over √patients: about the posterior sd of a patient's log-odds
 _LARGE = 20_000
 _PATIENTS_PER_ATOM = 10
 _WORTH_STRATA = 0.01  # the fall in error, at some budget, for which a protocol is made more complex
@@ -111,7 +112,7 @@ class Pathway:
     @cached_property
     def _atoms(self) -> list[Ints]:
         """Each row's history at the leading steps whose histories are few enough to list."""
-        most = min(_NODES, max(len(self.risk.cohort) // _PATIENTS_PER_ATOM, 3))
+        most = min(_MOST_ATOMS, max(len(self.risk.cohort) // _PATIENTS_PER_ATOM, 3))
         atoms = []
         for tests in self.known:
             atom = histories(self.subsets.values, self.subsets.columns(tests))
@@ -140,9 +141,12 @@ class Pathway:
         return self._groups(self.strata)
 
     def layout(self, table: int) -> Layout:
-        """The states of one imputed table's patients."""
+        """The states of one imputed table's patients, on grids as fine as the data can resolve."""
         patients = len(self.risk.cohort)
-        return self._layout(self.groups[:, table * patients : (table + 1) * patients])
+        spans = np.maximum.accumulate([np.ptp(s.log_odds.clip(-CLIP, CLIP)) for s in self.scored])
+        nodes = 8 * np.ceil(spans * np.sqrt(patients) / _SPACING / 8).astype(int)
+        nodes = nodes.clip(_FEWEST_NODES, _MOST_NODES if patients >= _LARGE else _MOST_NODES // 2)
+        return self._layout(self.groups[:, table * patients : (table + 1) * patients], nodes)
 
     @cached_property
     def mean_chain(self) -> tuple[Chains, Layout]:
@@ -163,15 +167,13 @@ class Pathway:
                 groups[step] = strata(self.subsets.values, self.scored[step].log_odds)
         return groups
 
-    def _layout(self, groups: Ints) -> Layout:
+    def _layout(self, groups: Ints, nodes: Ints | int = _MOST_NODES) -> Layout:
         groups = np.array([np.unique(group, return_inverse=True)[1] for group in groups])
         counts, discrete = groups.max(axis=1) + 1, len(self._atoms)
-        plain = _NODES_LARGE if len(self.risk.cohort) >= _LARGE else _NODES
         atomic = np.arange(len(counts)) < discrete
-        nodes = np.where(atomic, counts, np.where(counts > 1, _NODES_STRATIFIED, plain))
-        return Layout(
-            nodes, np.where(atomic, 1, counts), groups, discrete, self.risk.effective_size
-        )
+        nodes = np.where(counts > 1, np.minimum(nodes, _MOST_NODES // 2), nodes)
+        nodes, strata = np.where(atomic, counts, nodes), np.where(atomic, 1, counts)
+        return Layout(nodes, strata, groups, discrete, self.risk.effective_size)
 
     def _chain(self, layout: Layout) -> Chains:
         log_odds = np.array([[scored.log_odds] for scored in self.scored], dtype=np.float32)

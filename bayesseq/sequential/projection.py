@@ -93,9 +93,10 @@ class Projection:
             residual = counts * (mu - fitted)
             gradient = residual @ features - position @ self._penalty - self._pull
             norm = np.vecdot(gradient, gradient) + np.float32(1e-20)
-            if norm.max() < _TOLERANCE:
+            moving = norm > _TOLERANCE
+            if not moving.any():
                 break
-            carry = np.maximum(np.vecdot(gradient, gradient - previous) / previous_norm, 0)
+            carry = np.clip(np.vecdot(gradient, gradient - previous) / previous_norm, 0, 1)
             direction = gradient + carry[:, None] * direction
             change = direction @ features.T
             squared = counts * change * change
@@ -103,7 +104,8 @@ class Projection:
             curvature += np.vecdot(direction @ self._penalty, direction) + np.float32(1e-20)
             # A Newton step along the direction, but of no more than 1 in the typical log-odds.
             longest = 1 / np.sqrt(squared.mean(axis=1) + np.float32(1e-20))
-            step = np.clip(np.vecdot(gradient, direction) / curvature, -longest, longest)[:, None]
+            step = np.clip(np.vecdot(gradient, direction) / curvature, -longest, longest)
+            step = (step * moving)[:, None]
             position += step * direction
             log_odds += step * change
             previous, previous_norm = gradient, norm

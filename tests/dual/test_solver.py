@@ -7,7 +7,6 @@ from scipy.special import expit, logit
 
 from bayesseq.dual import (
     FPR,
-    FREE,
     REACH,
     REFERRED,
     TPR,
@@ -161,10 +160,10 @@ def test_cutoffs_send_on_the_share_that_the_solution_does():
     assert not found.ragged.any()
 
 
-def test_forced_actions_are_taken():
+def test_barred_actions_are_not_taken():
     chain, _ = gaussian_chain()
-    forced = np.full((2, 64), FREE, dtype=np.int8)
-    forced[0] = 1
-    solution = solve(chain, program(2, True), np.array([[-0.9, 0.5]]), forced)
+    barred = np.zeros((2, 3, 64), dtype=bool)
+    barred[0, [0, 2]] = True
+    solution = solve(chain, program(2, True), np.array([[-0.9, 0.5]]), barred=barred)
     assert solution.outcomes[0, 0, REACH] == pytest.approx(1)
     assert solution.violation[0, 0] == pytest.approx(0.5)

@@ -172,7 +172,7 @@ def _read_patients(study: Study, data: TableSource, by: str | None) -> pd.DataFr
 
 def _groups(study: Study, table: pd.DataFrame, by: str | None) -> dict[str, Ints]:
     """The positions of everyone, then of each group's patients."""
-    groups = {_ALL: np.arange(len(table))}
+    groups: dict[str, Ints] = {_ALL: np.arange(len(table))}
     if by is None:
         return groups
     levels = read_levels(find_column(table, by), study.codes_for(by))

@@ -132,7 +132,7 @@ def _bounded_mean(
     variance = shares**2 @ (scaled - mean) ** 2 / (shares @ shares)
     centre = (size * mean + 0.5) / (size + 1)
     squares = size * (variance + (mean - centre) ** 2) + (centre**2 + (1 - centre) ** 2) / 2
-    strength = max(centre * (1 - centre) * (size + 1) * (size + 2) / squares - 1, 0.1)
+    strength = np.maximum(centre * (1 - centre) * (size + 1) * (size + 2) / squares - 1, 0.1)
     lower, upper = betaincinv(strength * centre, strength * (1 - centre), [tail, 1 - tail])
     estimate = float(shares @ values)
     return (

@@ -42,21 +42,42 @@ class Points(Part):
 
 
 class Card(Part):
-    """A sum of points, and the log-odds ``intercept + slope * score`` that it stands for."""
+    """A sum of points, and a table of the `log_odds` that some `scores` stand for."""
 
     points: tuple[Points, ...] = ()
-    intercept: float = 0.0
-    slope: float = 1.0
+    scores: tuple[float, ...] = (0.0, 1.0)
+    log_odds: tuple[float, ...] = (0.0, 1.0)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        paired = len(self.scores) == len(self.log_odds) > 1
+        if not paired or np.diff([self.scores, self.log_odds]).min() <= 0:
+            raise ValueError("scores and their log-odds must increase together")
+        return self
 
     def __call__(self, values: Floats) -> Floats:
         score = sum((points(values) for points in self.points), np.zeros(len(values)))
         # On paper 0.7 + 0.1 reaches a cut-off of 0.8, so it must here.
         return score.round(9) if len(self.points) > 1 else score
 
+    def to_log_odds(self, scores: Floats) -> Floats:
+        """The log-odds of the outcome at these scores."""
+        return _broken_line(scores, self.scores, self.log_odds)
+
+    def to_scores(self, log_odds: Floats) -> Floats:
+        """The inverse of `to_log_odds`."""
+        return _broken_line(log_odds, self.log_odds, self.scores)
+
     @property
     def whole(self) -> bool:
         """Whether every score is a whole number."""
         return all(points.by_level for points in self.points)
+
+
+def _broken_line(at: Floats, x: Sequence[float], y: Sequence[float]) -> Floats:
+    """Interpolate, and go on beyond the ends at the mean slope."""
+    beyond = at - np.clip(at, x[0], x[-1])
+    return np.interp(at, x, y) + beyond * (y[-1] - y[0]) / (x[-1] - x[0])
 
 
 class CardStage(Part):
@@ -69,7 +90,7 @@ class CardStage(Part):
     def __call__(self, values: Floats) -> tuple[Ints, Floats]:
         """Actions and risks. A lottery's numbers are the last column of `values`."""
         card, score = self.card, self.card(values)
-        log_odds = card.intercept + card.slope * score if card.points else score * np.nan
+        log_odds = card.to_log_odds(score) if card.points else score * np.nan
         return self.bands(np.nextafter(score, np.inf), values[:, -1]), probability(log_odds)
 
     @property

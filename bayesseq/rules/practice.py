@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from math import isfinite
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -214,8 +214,8 @@ def _column(study: Study, name: str, stated: list[_Stated], listed: Any) -> Colu
             levels.append(label)
     if len(levels) == 1:
         levels.append(_opposite(name, levels[0]))
-    kind = "binary" if len(levels) == 2 else "categorical"
-    return Column(name=name, kind=kind, levels=levels, missing_codes=study.codes_for(name))
+    kind: Literal["binary", "categorical"] = "binary" if len(levels) == 2 else "categorical"
+    return Column(name=name, kind=kind, levels=tuple(levels), missing_codes=study.codes_for(name))
 
 
 def _opposite(column: str, label: str) -> str:

@@ -27,8 +27,8 @@ from bayesseq.sequential.owl_rules import owl_rules
 from bayesseq.sequential.pathway import Pathway, Subsets, step_draws
 from bayesseq.sequential.projection import Projection
 from bayesseq.sequential.risk import Completed, RiskDraws
-from bayesseq.sequential.scorecard import CardPathway, adopt_scorecard
-from bayesseq.sequential.scorecard_practice import Followed, followed
+from bayesseq.sequential.scorecard import adopt_scorecard
+from bayesseq.sequential.scorecard_practice import followed
 
 __all__ = ["Fit"]
 
@@ -85,10 +85,6 @@ class Fit:
     def pathway(self) -> Pathway:
         """The study's steps, with the posterior-mean risk at each."""
         return Pathway(Subsets(self.draws), [[step] for step in range(len(self.study.steps))])
-
-    @cached_property
-    def _cards(self) -> CardPathway:
-        return CardPathway(self.draws)
 
     def risk(self) -> xr.Dataset:
         """Draws of `risk` (chain, draw, patient, step): the risk given the tests up to each step.
@@ -200,7 +196,7 @@ class Fit:
         )
         with single_blas_thread():
             if request.form == "scorecard":
-                return adopt_scorecard(self.pathway, self._cards, request, self.convergence)
+                return adopt_scorecard(self.pathway, request, self.convergence)
             return adopt(self.pathway, request, self.convergence)
 
     def owl_rules(
@@ -238,7 +234,7 @@ class Fit:
         The variables are those of `Protocol.performance`.
         """
         with single_blas_thread():
-            measures = self._followed(protocol).measures(self.pathway)
+            measures = followed(self.pathway, protocol).measures(self.pathway)
         return by_draw(protocol.study, self.draws.shape, measures, self.convergence)
 
     def compare(
@@ -275,7 +271,7 @@ class Fit:
         if not isinstance(protocols, Mapping | None):
             raise InputError('protocols must give each a name, as in {"Today": practice}.')
         with single_blas_thread():
-            given = {name: self._followed(each) for name, each in (protocols or {}).items()}
+            given = {name: followed(self.pathway, each) for name, each in (protocols or {}).items()}
             result = compare(self.pathway, request, margin, given, self.convergence)
             # A practice that skips or reorders tests pays for its own steps.
             cost = result["expected_cost"]
@@ -350,9 +346,6 @@ class Fit:
         if settings["budget"] is not None:
             self.study.check_budget(settings["budget"])
         return Request(**settings)
-
-    def _followed(self, protocol: Protocol) -> Followed:
-        return followed(self.pathway, lambda: self._cards, protocol)
 
     def _log_prior(self) -> xr.Dataset:
         return checks.log_prior(self.draws, self.posterior, self.priors, self.model)

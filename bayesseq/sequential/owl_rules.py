@@ -23,17 +23,16 @@ from bayesseq.rules.protocol import Request
 from bayesseq.rules.stages import probability
 from bayesseq.sequential.adopt import family_for
 from bayesseq.sequential.family import Family
-from bayesseq.sequential.pathway import Pathway, step_draws
+from bayesseq.sequential.pathway import Pathway, Subsets, step_draws
 from bayesseq.sequential.projection import Projection
 from bayesseq.sequential.risk import Completed
-from bayesseq.sequential.scorecard import linear_basis
 
-__all__ = ["action_losses", "owl_rules"]
+__all__ = ["action_losses", "gains_at", "linear_basis", "owl_rules", "prices_of"]
 
 DECISIONS = ("rule_out", "refer")
 # The labels are free of noise, so the penalty need only make the solution unique. It is relative to
 # the weight of the lighter label, which a cheap test can make very small.
-_PENALTY = 1e-4
+_PENALTY = 1e-5
 _TOLERANCE = 1e-4
 _CHAIN_CELLS = 200_000
 
@@ -53,12 +52,12 @@ def owl_rules(pathway: Pathway, request: Request, convergence: Convergence) -> x
     risk, study = pathway.risk, pathway.risk.cohort.study
     basis, family = linear_basis(pathway.subsets), family_for(pathway, request)
     known = [len(basis.restricted(pathway.subsets.columns(tests)).terms) for tests in pathway.known]
-    limited = request.budget is not None or request.max_reach is not None
+    thrifty = request.budget is None and request.max_reach is None
     blocks: list[dict[str, np.ndarray]] = []
     for table in risk.tables():
         shared = pathway.projections(table), pathway.layout(table.number)
         inputs = _Inputs(table, *shared, basis.features(table.values), known)
-        work = partial(_solve_block, inputs, family, limited)
+        work = partial(_solve_block, inputs, family, thrifty)
         blocks += map_blocks(work, table.draws, len(table.values), "Fitting each draw's rules")
     arrays = risk.gather(blocks)
     check_gaps(arrays["gap"])
@@ -87,6 +86,11 @@ def owl_rules(pathway: Pathway, request: Request, convergence: Convergence) -> x
     return over_draws(risk.shape, variables, {**coords, **scales}, attrs)
 
 
+def linear_basis(subsets: Subsets) -> Basis:
+    """Slopes of the cohort's standardised columns, and indicators of their levels."""
+    return Basis.fit(subsets.risk.cohort.columns, subsets.values, smooth=False)
+
+
 def action_losses(chains: Chains, prices: Floats) -> tuple[Floats, Floats]:
     """The losses of referring and of testing, (draw, step, state); ruling out loses 0.
 
@@ -105,6 +109,26 @@ def action_losses(chains: Chains, prices: Floats) -> tuple[Floats, Floats]:
     return referring, testing
 
 
+def gains_at(
+    layout: Layout, nodes: Floats, losses: Floats, step: int, risk: Floats, patients: Ints
+) -> Floats:
+    """What ruling out, and referring, gains over the best other action, (decision, patient).
+
+    One chain's `losses`, (step, action, state), are interpolated in the `risk` within each
+    patient's stratum. The last step has only the decision to refer.
+    """
+    count = layout.nodes[step]
+    grid, (referring, testing) = probability(nodes[step, :count]), np.empty((2, len(risk)))
+    stratum = layout.group[step, patients] * (layout.strata[step] > 1)
+    for number in range(layout.strata[step]):
+        own, states = stratum == number, slice(number * count, (number + 1) * count)
+        referring[own], testing[own] = (
+            np.interp(risk[own], grid, x) for x in losses[step, :, states]
+        )
+    gains = np.array([np.minimum(referring, testing), np.minimum(testing, 0) - referring])
+    return gains if step < len(losses) - 1 else gains[1:]
+
+
 def _standardisation(basis: Basis) -> Iterator[tuple[float, float]]:
     """Each term is (value − centre) / spread, a level's value being 1 or 0."""
     for ((column, level),) in basis.terms:
@@ -112,21 +136,28 @@ def _standardisation(basis: Basis) -> Iterator[tuple[float, float]]:
         yield (scale.shares[level], 0.5) if scale.shares else (scale.centre, scale.spread)
 
 
-def _prices(chains: Chains, family: Family, limited: bool) -> Floats:
-    """The Lagrangian's prices of the outcomes: at the limits, or else at each draw's sweet spot."""
+def prices_of(chains: Chains, family: Family, thrifty: bool) -> Floats:
+    """The Lagrangian's prices of the outcomes, (draw, outcome), in units of the error rate.
+
+    They are those of the most accurate rule within the limits or, if `thrifty`, of the cheapest
+    rule that is nearly as accurate.
+    """
     problem = family.problem
     program = problem.most_accurate(family.by_reach)
     bounds = np.append(problem.lapse_bound(problem.allowance), family.limits)
     solution = solve(chains, program, bounds[None])
-    if not limited:
+    if thrifty:
         error = solution.outcomes @ problem.error_row + family.within
         near = np.concatenate([np.tile(bounds, (len(error), 1, 1)), error[..., None]], axis=2)
         program = problem.cheapest(family.by_reach)
         solution = solve(chains, program, near)
-    return program.objective + solution.multipliers[:, 0] @ program.rows
+    prices = program.objective + solution.multipliers[:, 0] @ program.rows
+    # A limit that cannot be met has an enormous price.
+    scale = np.maximum(prices @ problem.error_row, 1e-3 * np.abs(prices).max(axis=1))
+    return prices / scale[:, None]
 
 
-def _solve_block(inputs: _Inputs, family: Family, limited: bool, draws: Ints) -> dict[str, Floats]:
+def _solve_block(inputs: _Inputs, family: Family, thrifty: bool, draws: Ints) -> dict[str, Floats]:
     layout = inputs.layout
     log_odds, weights, _ = step_draws(inputs.table, inputs.projections, draws, held_out=True)
     size = max(1, _CHAIN_CELLS // int((layout.nodes * layout.strata).max() ** 2 * len(log_odds)))
@@ -134,7 +165,7 @@ def _solve_block(inputs: _Inputs, family: Family, limited: bool, draws: Ints) ->
     for start in range(0, len(draws), size):
         batch = slice(start, start + size)
         chains = build_chains(log_odds[:, batch], weights[batch], layout)
-        losses = np.stack(action_losses(chains, _prices(chains, family, limited)), axis=2)
+        losses = np.stack(action_losses(chains, prices_of(chains, family, thrifty)), axis=2)
         for at, draw in enumerate(range(len(draws))[batch]):
             own = log_odds[:, draw], weights[draw].astype(float)
             results.append(_draw_rules(inputs, chains.log_odds[at], losses[at], *own))
@@ -155,14 +186,9 @@ def _draw_rules(
         reach[step] = weights[waiting].sum()
         # A step that nobody reaches gets the rules that everybody would want of it.
         taught = waiting if len(waiting) else np.arange(len(weights))
-        referring, testing = _at_patients(
-            inputs.layout, step, nodes[step], losses[step], risks[step, taught], taught
-        )
-        gains = [np.minimum(testing, 0) - referring]
-        if step < steps - 1:
-            gains.insert(0, np.minimum(referring, testing))
+        gains = gains_at(inputs.layout, nodes, losses, step, risks[step, taught], taught)
         slopes, intercepts, gap = _classify(
-            inputs.features[taught, :terms], np.array(gains) * weights[taught]
+            inputs.features[taught, :terms], gains * weights[taught]
         )
         if step == steps - 1:
             slopes, intercepts = np.vstack([-slopes, slopes]), np.append(-intercepts, intercepts)
@@ -176,25 +202,14 @@ def _draw_rules(
     return rules, np.array([*shares, *reach[1:] / reach[0]]), worst
 
 
-def _at_patients(
-    layout: Layout, step: int, nodes: Floats, losses: Floats, risk: Floats, patients: Ints
-) -> Floats:
-    """Interpolate `losses`, (action, state), in the risk within each patient's stratum."""
-    count = layout.nodes[step]
-    grid, result = probability(nodes[:count]), np.empty((len(losses), len(risk)))
-    stratum = layout.group[step, patients] * (layout.strata[step] > 1)
-    for number in range(layout.strata[step]):
-        own = stratum == number
-        for row, loss in zip(result, losses[:, number * count : (number + 1) * count], strict=True):
-            row[own] = np.interp(risk[own], grid, loss)
-    return result
-
-
 def _classify(features: Floats, gains: Floats) -> tuple[Floats, Floats, float]:
     """Rules with slopes of unit norm, or none, that fire where each row of `gains` is positive."""
-    total = np.abs(gains).sum(axis=1) + np.finfo(float).tiny
-    lighter = (1 - np.abs(gains.sum(axis=1)) / total) / 2
-    penalty = _PENALTY * np.maximum(lighter, 1e-5)
+    lighter = np.minimum(gains.clip(min=0).sum(axis=1), -gains.clip(max=0).sum(axis=1))
+    # No rule would give up a patient who outweighs the whole of the other label, by however much.
+    cap = np.where(lighter > 0, 2 * lighter, np.inf)[:, None]
+    gains = gains.clip(-cap, cap)
+    share = lighter / (np.abs(gains).sum(axis=1) + np.finfo(float).tiny)
+    penalty = _PENALTY * np.maximum(share, 1e-3)
     slopes, intercepts, gaps = solve_linear(features, gains, penalty, tolerance=_TOLERANCE)
     norm = np.linalg.norm(slopes, axis=1)
     norm[norm == 0] = 1.0

@@ -11,70 +11,50 @@ from functools import cached_property
 import numpy as np
 
 from bayesseq.arrays import Floats
-from bayesseq.basis import Basis
 from bayesseq.convergence import Convergence
 from bayesseq.errors import InputError
-from bayesseq.links.design import Design, design
 from bayesseq.rules.intervals import interval
 from bayesseq.rules.paper_stages import Card, CardStage
 from bayesseq.rules.paths import TEST, Paths
 from bayesseq.rules.protocol import Price, Protocol, Request
-from bayesseq.rules.stages import Bands, Strata
+from bayesseq.rules.stages import Bands, Strata, probability
 from bayesseq.rules.wording import amount
 from bayesseq.sequential.adopt import adopt, as_protocol, family_for
 from bayesseq.sequential.assurance import assured_rule
 from bayesseq.sequential.family import AllBands, Candidate, Family
-from bayesseq.sequential.pathway import Pathway, Scored, Subsets, Tests
-from bayesseq.sequential.risk import RiskDraws
-from bayesseq.sequential.scorecard_points import round_card, round_cut
+from bayesseq.sequential.pathway import Pathway, Scored
+from bayesseq.sequential.scorecard_points import calibrated, round_cut, round_points
+from bayesseq.sequential.scorecard_scores import linear_scores
 
-__all__ = ["CardPathway", "adopt_scorecard", "linear_basis"]
+__all__ = ["CardPathway", "adopt_scorecard"]
 
 _POOR = 0.05  # a loss of accuracy beyond which the reader is sent back to the full protocol
-
-
-def linear_basis(subsets: Subsets) -> Basis:
-    """Slopes of the cohort's standardised columns, and indicators of their levels."""
-    return Basis.fit(subsets.risk.cohort.columns, subsets.values, smooth=False)
-
-
-class _LinearSubsets(Subsets):
-    """The posterior-mean risk projected on the columns themselves, whatever the link."""
-
-    @cached_property
-    def basis(self) -> Basis:
-        return linear_basis(self)
-
-    def design(self, tests: Tests) -> Design:
-        basis = self.basis.restricted(self.columns(tests))
-        return design(basis, self.values[: len(self.risk.cohort)])
 
 
 class CardPathway(Pathway):
     """The study's steps, with a card's score standing in for the risk at each."""
 
-    def __init__(self, risk: RiskDraws) -> None:
-        steps = [[step] for step in range(len(risk.cohort.study.steps))]
-        super().__init__(_LinearSubsets(risk), steps)
+    def __init__(self, full: Pathway, request: Request) -> None:
+        super().__init__(full.subsets, [[step] for step in range(len(full.costs))])
         values, weights = self.subsets.values, self.subsets.weights
-        self._linear = [self.subsets.scored(tests) for tests in self.known]
-        self.cards = [round_card(s.score.basis, values, s.log_odds, weights) for s in self._linear]
-        self._scores = [card(values) for card in self.cards]
-        self._sorted = [np.sort(scores) for scores in self._scores]
+        self.cards: list[Card] = []
+        self._scored: list[Scored] = []
+        self._sorted: list[Floats] = []
+        for linear, exact in zip(linear_scores(full, request), full.scored, strict=True):
+            points, worth = round_points(linear, values)
+            card = calibrated(points, values, probability(exact.log_odds), weights)
+            scores = card(values)
+            # Left out, a patient moves as far as under the score of every column. That is further
+            # than under the columns kept, and so also allows for their having been chosen.
+            held_out = scores + linear.shift / worth * bool(card.points)
+            self.cards.append(card)
+            self._sorted.append(np.sort(scores))
+            self._scored.append(Scored(exact.score, *map(card.to_log_odds, (scores, held_out))))
 
     @cached_property
     def scored(self) -> list[Scored]:
-        """Each card's log-odds.
-
-        Left out, a patient moves as far as under the score of every column. That is further than
-        under the columns kept, and so also allows for their having been chosen.
-        """
-        scored = []
-        for card, scores, linear in zip(self.cards, self._scores, self._linear, strict=True):
-            log_odds = card.intercept + card.slope * scores
-            shift = (linear.held_out - linear.log_odds) * bool(card.points)
-            scored.append(Scored(linear.score, log_odds, log_odds + shift))
-        return scored
+        """Each card's log-odds."""
+        return self._scored
 
     @cached_property
     def strata(self) -> list[Strata | None]:
@@ -100,7 +80,7 @@ class CardPathway(Pathway):
         bands = []
         for stage, card, scores in zip(stages, self.cards, self._sorted, strict=True):
             above = np.searchsorted(scores, stage.bands.cuts).clip(1, len(scores) - 1)
-            cuts = card.intercept + card.slope * (scores[above - 1] + scores[above]) / 2
+            cuts = card.to_log_odds((scores[above - 1] + scores[above]) / 2)
             bands.append((stage.bands.model_copy(update={"cuts": tuple(cuts)}),))
         return tuple(bands)
 
@@ -109,11 +89,10 @@ class CardPathway(Pathway):
         stages = protocol.definition.stages
         own = [
             stage
-            for stage, card in zip(stages, self.cards, strict=False)
+            for stage, card in zip(stages, self.cards, strict=True)
             if isinstance(stage, CardStage) and stage.card.points in (card.points, ())
         ]
-        cohort = self.risk.cohort
-        if protocol.definition.columns != cohort.columns or len(own) != len(self.cards):
+        if len(own) != len(self.cards):
             return None
         return family_for(self, Request()).follow(self.on_log_odds(own)).paths
 
@@ -128,11 +107,10 @@ class _CardFamily(Family):
         return super().follow(rounded)._replace(bands=bands)
 
 
-def adopt_scorecard(
-    pathway: Pathway, cards: CardPathway, request: Request, convergence: Convergence
-) -> Protocol:
+def adopt_scorecard(pathway: Pathway, request: Request, convergence: Convergence) -> Protocol:
     """The boldest assured scorecard, and its price against the full protocol."""
     full = adopt(pathway, request.model_copy(update={"form": "full"}), convergence)
+    cards = CardPathway(pathway, request)
     plain = family_for(cards, request)
     family = _CardFamily(cards, plain.by_reach, plain.limits, plain.within, plain.lottery)
     chosen = assured_rule(family, cards.risk, family.problem, request.assurance)
@@ -156,7 +134,7 @@ def _occupied(bands: Bands, cuts: Floats, scores: Floats) -> Bands:
     """The bands at new `cuts`, less any that hold none of the sorted `scores`."""
     sizes = np.diff([0, *np.searchsorted(scores, cuts), len(scores)])
     kept: list[int] = []
-    for band in np.flatnonzero(sizes):
+    for band in np.flatnonzero(sizes).tolist():
         if not kept or bands.drawn(band) != bands.drawn(kept[-1]):
             kept.append(band)
     return Bands(
@@ -171,7 +149,7 @@ def _price_notes(differences: dict[str, Floats], rules_out: bool) -> Iterator[st
         mean, lower, upper = 100 * interval(differences[name], 0.9)
         return f"{mean:+z.1f} points (90% interval {lower:+z.1f} to {upper:+z.1f})"
 
-    cost = differences["expected_cost"].mean()
+    cost = float(differences["expected_cost"].mean())
     yield (
         f"Against the full protocol, the scorecard changes the false-positive rate by "
         f"{points('fpr')} and sensitivity by {points('tpr')}, and costs {amount(abs(cost))} "

@@ -4,66 +4,76 @@ from collections.abc import Iterator, Sequence
 from math import floor, log10
 
 import numpy as np
+from scipy.optimize import isotonic_regression
+from scipy.special import logit
 
 from bayesseq.arrays import Floats, Ints
 from bayesseq.basis import Basis
 from bayesseq.rules.paper_stages import Card, Points
-from bayesseq.rules.stages import probability
+from bayesseq.sequential.scorecard_scores import LinearScore
 
-__all__ = ["round_card", "round_cut"]
+__all__ = ["calibrated", "round_cut", "round_points"]
 
-# What dropping terms, then rounding, may add to the mean squared error of the log-odds: a share of
-# their variance, but no more than a fixed amount.
-_DROPPING, _ROUNDING = (0.02, 0.02), (0.005, 0.005)
+# Dropping terms may add this to the squared error of the log-odds, averaged over all patients, but
+# no more than a share of their variance. Rounding may add half as much again.
+_LOST, _LOST_SHARE = 0.02, 0.05
 _TOP_POINTS = (*range(1, 11), 12, 15, 20, 25, 30, 40, 50, 100)
 _MOVED = 0.004  # the share of patients whom rounding a cut-off may move across it
 _SHIFT = 0.1  # and how far it may move, in log-odds
+_BINS = (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)
+_LEAST_RISE = 0.01
 _MOST_ROWS = 20_000
 
 
-def round_card(basis: Basis, values: Floats, log_odds: Floats, weights: Floats) -> Card:
-    """The simplest card that is close to `log_odds`, which are linear in the `basis`."""
-    rows = slice(None, None, -(-len(values) // _MOST_ROWS))
-    values, log_odds = values[rows], log_odds[rows]
-    # An error matters less where the outcome is all but certain.
-    weights = weights[rows] * (probability(log_odds) * probability(-log_odds) + 1e-9)
-    weights = weights / weights.sum()
-    mean = float(weights @ log_odds)
-    variance = float(weights @ (log_odds - mean) ** 2)
-    if variance < 1e-10:
-        return Card(intercept=mean)
+def round_points(linear: LinearScore, values: Floats) -> tuple[tuple[Points, ...], float]:
+    """The simplest points that follow a score, and the log-odds that one point is worth."""
+    basis, rows = linear.basis, slice(None, None, -(-len(values) // _MOST_ROWS))
+    values, weights = values[rows], linear.weights[rows] / linear.weights[rows].sum()
 
-    def calibrated(points: tuple[Points, ...]) -> tuple[Card, float]:
-        score = Card(points=points)(values)
-        centred = score - weights @ score
-        spread = weights @ centred**2
-        slope = weights @ (centred * log_odds) / spread if spread else 0.0
-        card = Card(points=points, intercept=mean - slope * (weights @ score), slope=slope)
-        return card, variance - slope**2 * spread
+    def weighted(matrix: Floats) -> Floats:
+        return ((matrix - weights @ matrix).T * np.sqrt(weights)).T
 
-    features = basis.features(values)
-    features = (features - weights @ features) * np.sqrt(weights)[:, None]
+    target = weighted(linear.log_odds[rows])
+    if (variance := float(target @ target)) < 1e-10:
+        return (), 1.0
     owner = np.array([term[0].column for term in basis.terms])
-    allowed = min(_DROPPING[0] * variance, _DROPPING[1])
-    slopes, lost = _drop_columns(features, (log_odds - mean) * np.sqrt(weights), owner, allowed)
+    allowed = min(_LOST_SHARE * variance, _LOST / max(linear.reach, _LOST))
+    slopes, lost = _drop_columns(weighted(basis.features(values)), target, owner, allowed)
     for points in _roundings(_effects(basis, slopes)):
-        card, error = calibrated(points)
-        if error <= lost + min(_ROUNDING[0] * variance, _ROUNDING[1]):
+        score = weighted(Card(points=points)(values))
+        slope = float(score @ target / (score @ score))
+        error = variance - slope * (score @ target)
+        if error <= lost + allowed / 2:
             break
-    return card
+    return points, slope
+
+
+def calibrated(points: tuple[Points, ...], values: Floats, risk: Floats, weights: Floats) -> Card:
+    """A card whose log-odds follow the mean `risk` through bins of its score, and rise with it."""
+    scores = Card(points=points)(values)
+    edges = np.unique(scores)
+    if len(edges) > len(_BINS):
+        edges = np.unique(np.quantile(scores, _BINS, method="higher"))
+    bins = np.searchsorted(edges, scores, side="right") - 1
+    mass = np.bincount(bins, weights)
+    centres, risks = (np.bincount(bins, weights * each) / mass for each in (scores, risk))
+    log_odds = isotonic_regression(logit(risks.clip(1e-4, 1 - 1e-4)), weights=mass).x
+    if len(centres) == 1:
+        return Card(log_odds=(log_odds[0], log_odds[0] + 1))
+    log_odds += _LEAST_RISE * (np.arange(len(centres)) - len(centres) / 2)
+    return Card(points=points, scores=tuple(centres), log_odds=tuple(log_odds))
 
 
 def round_cut(card: Card, log_odds: float, scores: Floats) -> float:
     """The roundest score near a cut-off on the `log_odds`, given patients' sorted `scores`."""
-    exact = (log_odds - card.intercept) / card.slope
+    low, exact, high = card.to_scores(log_odds + np.array([-_SHIFT, 0, _SHIFT])).tolist()
     if card.whole:
         return float(np.ceil(exact))
     below = np.searchsorted(scores, exact)
-    coarsest = floor(log10(max(abs(exact), 1 / card.slope))) + 1
+    coarsest = floor(log10(max(abs(low), abs(high)))) + 1
     for power in range(coarsest, coarsest - 12, -1):
         cut = round(exact, -power) + 0.0
-        moved = abs(np.searchsorted(scores, cut) - below) / len(scores)
-        if moved <= _MOVED and abs(cut - exact) * card.slope <= _SHIFT:
+        if low <= cut <= high and abs(np.searchsorted(scores, cut) - below) <= _MOVED * len(scores):
             break
     return float(cut)
 
@@ -80,7 +90,7 @@ def _drop_columns(
         if lost + min(losses) > allowed:
             break
         at = kept.pop(int(np.argmin(losses)))
-        lost += min(losses)
+        lost += float(min(losses))
         carry = np.linalg.solve(inverse[np.ix_(at, at)], inverse[at]).T
         slopes, inverse = slopes - carry @ slopes[at], inverse - carry @ inverse[at]
     return np.where(np.isin(np.arange(len(owner)), np.concatenate(kept)), slopes, 0.0), lost
@@ -100,7 +110,7 @@ def _effects(basis: Basis, slopes: Floats) -> dict[int, Floats]:
 
 def _roundings(effects: dict[int, Floats]) -> Iterator[tuple[Points, ...]]:
     """Ever finer points: whole ones for levels, and one digit or more for each unit of a number."""
-    of_levels = [each.max() for each in effects.values() if len(each) > 1]
+    of_levels = [float(each.max()) for each in effects.values() if len(each) > 1]
     units: Sequence[float] = (
         [max(of_levels) / top for top in _TOP_POINTS]
         if of_levels

@@ -1,6 +1,6 @@
 """Scorecards and stated practice, followed through a fit's own patients."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,7 +43,7 @@ class Followed(Protocol):
         return performance_arrays(self.problem, outcomes[:, 0], prevalence)
 
 
-def followed(pathway: Pathway, cards: Callable[[], CardPathway], protocol: Protocol) -> Followed:
+def followed(pathway: Pathway, protocol: Protocol) -> Followed:
     """Send a fit's patients through any protocol, each left out if it was adopted from them."""
     if not isinstance(protocol, Protocol):
         raise InputError(f"Expected a protocol, not {type(protocol).__name__}.")
@@ -52,7 +52,10 @@ def followed(pathway: Pathway, cards: Callable[[], CardPathway], protocol: Proto
         paths, problem = training_paths(pathway, protocol), pathway.problem
     else:
         problem = Problem(cohort.study, _costs(pathway, protocol))
-        held_out = cards().held_out_paths(protocol) if protocol.fitted else None
+        held_out, definition = None, protocol.definition
+        same = protocol.study.steps == cohort.study.steps and definition.columns == cohort.columns
+        if protocol.fitted and same:
+            held_out = CardPathway(pathway, definition.request).held_out_paths(protocol)
         paths = held_out or protocol.paths(protocol.encode(_table(pathway)))
         if np.any(paths.action == TEST):
             raise InputError(

@@ -12,6 +12,7 @@ from bayesseq.arrays import Bools, Floats
 from bayesseq.links.laplace import Laplace
 from bayesseq.links.priors import Priors, add_prior, check_priors
 from bayesseq.links.trial_design import Features, TrialDesign
+from bayesseq.links.trial_horseshoe import chunks
 from bayesseq.links.whitening import whitened_normal, whitening_data
 
 __all__ = ["DEFAULT_PRIORS", "add_effect", "model_data", "model_key", "outcome_model"]
@@ -58,7 +59,10 @@ def model_data(
     observed = outcome.astype(np.int64) if design.binary else design.standardise(outcome)
     condensed = {}
     if condense and not design.binary:
-        triangle = np.linalg.qr(np.column_stack([regressors, observed]), mode="r")
+        triangle = np.empty((0, len(mean) + 1))
+        for chunk in chunks(len(observed)):
+            rows = np.column_stack([regressors[chunk], observed[chunk]])
+            triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
         regressors, observed = triangle[:, :-1], triangle[:, -1].copy()
         condensed["zero_rows"] = np.array([len(outcome) - len(observed)], dtype=float)
     approximation = Laplace(

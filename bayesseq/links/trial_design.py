@@ -20,7 +20,7 @@ from bayesseq.cohort import Column, TrialData
 from bayesseq.cohort.limits import check_limit
 from bayesseq.links.design import Block, Design, design
 from bayesseq.links.laplace import Laplace
-from bayesseq.links.trial_horseshoe import approximate_horseshoe
+from bayesseq.links.trial_horseshoe import approximate_horseshoe, chunks
 
 __all__ = ["MAX_CELLS", "MAX_SLOPES", "PARTS", "Features", "TrialDesign"]
 
@@ -38,13 +38,19 @@ class Features(NamedTuple):
     effect: Floats
     propensity: Floats
 
-    def take(self, rows: Bools | slice) -> "Features":
+    def take(self, rows: Bools | Ints | slice) -> "Features":
         """The features of some patients."""
         return Features(*(part[rows] for part in self))
 
-    def regressors(self, treated: Bools) -> Floats:
+    def regressors(self, treated: Bools, rows: Ints | None = None) -> Floats:
         """The columns whose coefficients are the baseline's and then the effect's."""
-        return np.hstack([self.baseline, (treated - self.propensity)[:, None] * self.effect])
+        rows = np.arange(len(treated)) if rows is None else rows
+        result = np.empty((len(rows), self.baseline.shape[1] + self.effect.shape[1]))
+        for chunk in chunks(len(rows)):
+            baseline, effect, propensity = self.take(rows[chunk])
+            contrast = (treated[rows[chunk]] - propensity)[:, None]
+            result[chunk] = np.hstack([baseline, contrast * effect])
+        return result
 
 
 class TrialDesign(NamedTuple):
@@ -97,9 +103,8 @@ class TrialDesign(NamedTuple):
 
     def features(self, values: Floats, propensity: Floats) -> Features:
         """The features of complete `values`."""
-        baseline = self.baseline.matrix(_baseline_table(values, propensity))
-        effect = self.effect.matrix(values)
-        baseline, effect = (np.insert(part, 0, 1.0, axis=1) for part in (baseline, effect))
+        baseline = np.insert(self.baseline.matrix(_baseline_table(values, propensity)), 0, 1.0, 1)
+        effect = np.insert(self.effect.matrix(values), 0, 1.0, 1)
         return Features(baseline, effect, propensity)
 
     def standardise(self, outcome: Floats) -> Floats:

@@ -13,8 +13,9 @@ from scipy.special import expit, softmax
 from bayesseq.arrays import Floats, Ints
 from bayesseq.links.laplace import Laplace
 
-__all__ = ["approximate_horseshoe"]
+__all__ = ["approximate_horseshoe", "chunks"]
 
+_CHUNK = 10_000
 _ROUNDS = 10
 _DAMPING = 0.3
 _SCALES = np.geomspace(0.003, 30.0, 24)
@@ -46,8 +47,9 @@ def approximate_horseshoe(
     for _ in range(_ROUNDS):
         if binary:
             risk = expit(features @ mean)
-            rooted = features * np.sqrt(risk * (1 - risk))[:, None]
-            information, score = rooted.T @ rooted, features.T @ (outcome - risk)
+            root = np.sqrt(risk * (1 - risk))[:, None]
+            rooted = (features[chunk] * root[chunk] for chunk in chunks(len(root)))
+            information, score = sum(r.T @ r for r in rooted), features.T @ (outcome - risk)
         else:
             information, score = gram / noise, (moments - gram @ mean) / noise
         covariance = _inverse(information + np.diag(1 / variance))
@@ -66,6 +68,11 @@ def approximate_horseshoe(
         matched = _matching_variance(*apart, amplitude[free], block[free], group)
         variance[free] = variance[free] ** _DAMPING * matched ** (1 - _DAMPING)
     return result
+
+
+def chunks(count: int) -> list[slice]:
+    """Consecutive slices of rows, few enough at a time that copying them costs no memory."""
+    return [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)]
 
 
 def _inverse(matrix: Floats) -> Floats:

@@ -22,6 +22,10 @@ from bayesseq.owl.pairwise import MAX_PATIENTS, pairwise_ascent
 
 TOLERANCE = 1e-5
 _WORST_GAP = 1e-3
+_MANY_PATIENTS = 8000
+_SCREENING_STRIDE = 8
+
+type Result = tuple[Floats, float, float, float]  # slopes, intercept, primal, dual
 
 
 class Solution(NamedTuple):
@@ -67,12 +71,12 @@ def solve_linear(
     rows = np.ones((len(x), x.shape[1] + 1))
     rows[:, :-1] = x - centre
     columns = np.ascontiguousarray(rows.T)
-    slopes, intercepts, gaps = _solve_each(
-        lambda costs: newton_multipliers(rows, columns, costs, tolerance),
-        x.shape,
-        signed_weights,
-        penalty,
-    )
+
+    def solve(costs: Floats) -> Result:
+        screened = _screened(rows, costs, tolerance) if len(rows) >= _MANY_PATIENTS else None
+        return screened or newton_multipliers(rows, columns, costs, tolerance)
+
+    slopes, intercepts, gaps = _solve_each(solve, x.shape, signed_weights, penalty)
     return Solution(slopes, intercepts - slopes @ centre, gaps)
 
 
@@ -104,13 +108,44 @@ def check_gaps(gaps: Floats) -> None:
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
 
+def _screened(rows: Floats, costs: Floats, tolerance: float) -> Result | None:
+    """Solve with the patients far from the margin merged, by class and side, into their means.
+
+    Merging can only lower the objective, so the small problem's dual bounds the whole one's.
+    None if that does not certify the solution.
+    """
+
+    def solve(some: Floats, their_costs: Floats, accuracy: float) -> tuple[Result, Floats]:
+        result = newton_multipliers(some, np.ascontiguousarray(some.T), their_costs, accuracy)
+        return result, 1 - np.sign(costs) * (rows @ np.append(*result[:2]))
+
+    sample = slice(None, None, _SCREENING_STRIDE)
+    _, slack = solve(rows[sample].copy(), costs[sample] * _SCREENING_STRIDE, _WORST_GAP)
+    apart = np.abs(slack) < np.quantile(np.abs(slack[sample]), 1 / _SCREENING_STRIDE)
+    apart[::50] = True  # a constant's margin holds a whole class, and needs patients all over
+    for _ in range(3):
+        inside = slack > 0
+        merged = ~apart * np.array([inside, ~inside])
+        weights = np.vstack([merged * np.maximum(costs, 0), merged * np.minimum(costs, 0)])
+        totals = weights.sum(axis=1)
+        means = weights @ rows / np.where(totals == 0, 1.0, totals)[:, None]
+        reduced = np.vstack([rows[apart], means]), np.append(costs[apart], totals)
+        (slopes, intercept, _, dual), slack = solve(*reduced, tolerance / 2)
+        primal = np.abs(costs) @ np.maximum(slack, 0) + slopes @ slopes / 2
+        constant = np.abs(costs).sum() - abs(costs.sum())
+        if dual >= (1 - tolerance) * min(primal, constant):
+            return slopes, intercept, primal, dual
+        apart |= inside != (slack > 0)
+    return None
+
+
 def _solve_each(
-    solve: Callable[[Floats], tuple[Floats, float, float, float]],
+    solve: Callable[[Floats], Result],
     shape: tuple[int, ...],
     signed_weights: ArrayLike,
     penalty: ArrayLike,
 ) -> Solution:
-    """Run `solve`, which returns slopes, intercept, primal and dual, on each row's costs."""
+    """Run `solve` on each row's costs."""
     weights = _finite_matrix(np.atleast_2d(signed_weights), "weights")
     if weights.shape[1] != shape[0]:
         raise InputError(f"Got {weights.shape[1]} weights a problem for {shape[0]} patients.")

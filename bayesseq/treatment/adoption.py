@@ -43,8 +43,10 @@ def cross_fit(effects: Effects) -> CrossFit:
     predictions, coefficients = np.empty((2, len(data))), []
     for fold in range(count):
         held = folds == fold
-        regressors = features.take(~held).regressors(data.treated[~held])
-        fitted = design.approximate(regressors, data.outcome[~held]).mean
+        train = np.flatnonzero(~held)
+        fitted = design.approximate(
+            features.regressors(data.treated, train), data.outcome[train]
+        ).mean
         predictions[:, held] = design.outcomes(features.take(held), fitted)
         if projection is None:
             coefficients.append(design.spread * fitted[design.constants[1] :])
@@ -129,11 +131,12 @@ def _bootstrap(
 ) -> tuple[dict[str, Floats], Floats]:
     """Bootstrap means of each column, and each draw's own net benefit of the `switch` of arms."""
     columns = np.column_stack(list(by_patient.values()))
+    rows = evenly(len(switch), _MANY_PATIENTS)
 
     def summarise(draws: Ints) -> Floats:
         weights = effects.weights(draws)
-        benefit = net_benefit(effects.data.trial, effects.at(draws))
-        return np.column_stack([weights @ columns, (weights * benefit) @ switch])
+        benefit = net_benefit(effects.data.trial, effects.at(draws, rows))
+        return np.column_stack([weights @ columns, (weights[:, rows] * benefit) @ switch[rows]])
 
     *means, gain = np.concatenate(list(map_blocks(summarise, effects.draws, len(switch)))).T
     return dict(zip(by_patient, means, strict=True)), gain

@@ -17,6 +17,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.showwarning = show_warning
         try:
             app(arguments, prog_name="bayesseq")
-        except InputError as error:
+        except (InputError, OSError) as error:
             tell(f"Error: {error}")
             sys.exit(BAD_INPUT)

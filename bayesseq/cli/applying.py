@@ -4,15 +4,16 @@ Both functions return whether the rule's fit had converged.
 """
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from bayesseq.cli.console import say, write_csv
+from bayesseq.cli.console import say, tell, write_csv
 from bayesseq.cohort import find_column, read_table
 from bayesseq.cohort.tables import column_if_present
 from bayesseq.errors import InputError
-from bayesseq.rules.intervals import tails
 from bayesseq.rules.protocol import Protocol
+from bayesseq.rules.wording import amount
 from bayesseq.storage import load_rule
 
 __all__ = ["print_decisions", "print_evaluation"]
@@ -39,32 +40,42 @@ def print_decisions(
 
 
 def print_evaluation(
-    path: Path, patients: Path, by: str | None, ci_prob: float, *, as_csv: bool
+    path: Path, patients: Path, by: str | None, ci_prob: float, prevalence: str | None, csv: bool
 ) -> bool:
     """Print how a frozen rule does on patients with known outcomes."""
-    tails(ci_prob)
     rule = load_rule(path)
-    table = rule.evaluate(patients, by=by, ci_prob=ci_prob)
-    if as_csv:
-        write_csv(table.reset_index(allow_duplicates=True))
+    if isinstance(rule, Protocol):
+        found = rule.evaluate(patients, by, ci_prob, prevalence=_as_number(prevalence))
+        table, text, notes = found.table, repr(found), found.notes
+    elif prevalence is not None:
+        raise InputError("--prevalence does not apply to a treatment rule. Leave it out.")
     else:
-        say(f"Observed performance, with {100 * ci_prob:g}% intervals")
-        for group, measures in table.iterrows():
-            say(f"\n{group}\n{_with_intervals(measures)}")
+        table, notes = rule.evaluate(patients, by, ci_prob=ci_prob), ()
+        text = f"Observed performance, with {100 * ci_prob:g}% intervals.\n\n{_as_text(table)}"
+    if csv:
+        write_csv(table.rename_axis(by or "group").reset_index(allow_duplicates=True))
+        for note in notes:
+            tell(note)
+    else:
+        say(text)
     return rule.convergence.converged
 
 
-def _with_intervals(measures: pd.Series) -> str:
-    def number(name: str) -> str:
-        value = measures[name]
-        if pd.isna(value):
-            return "unknown"
-        return f"{value:z,.0f}" if abs(value) >= 1000 else f"{value:z.3g}"
+def _as_number(text: str | None) -> Any:
+    """The number that `text` spells, or else `text`."""
+    try:
+        return float(text or "")
+    except ValueError:
+        return text
 
-    names = [name for name in measures.index if not name.endswith(("_lower", "_upper"))]
-    lines = []
-    for name in names:
-        bounded = f"{name}_lower" in measures and pd.notna(measures[name])
-        bounds = f" ({number(f'{name}_lower')} to {number(f'{name}_upper')})" if bounded else ""
-        lines.append(f"  {name:<{max(map(len, names))}}  {number(name)}{bounds}")
-    return "\n".join(lines)
+
+def _as_text(table: pd.DataFrame) -> str:
+    """Each estimate with its interval, a column for each."""
+    shown = table[["patients"]].rename_axis(None)
+    for name in table.columns[table.columns.str.endswith("_lower")].str.removesuffix("_lower"):
+        estimates = table[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()
+        shown[name.replace("_", " ")] = [
+            "–" if pd.isna(row).any() else "{} ({} to {})".format(*map(amount, row))
+            for row in estimates
+        ]
+    return shown.to_string()

@@ -162,13 +162,17 @@ def evaluate(
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="Also report each group of this column.")
     ] = None,
+    prevalence: Annotated[
+        str | None,
+        Option(metavar="P", help="To weight a case-control sample to; or 'observed', for none."),
+    ] = None,
     csv: Annotated[bool, Option("--csv", help="Print CSV, unrounded.")] = False,
     ci_prob: CiProb = 0.9,
 ) -> None:
     """Validate a saved rule on patients with known outcomes."""
     from bayesseq.cli.applying import print_evaluation
 
-    _finish(print_evaluation(rule, patients, by, ci_prob, as_csv=csv))
+    _finish(print_evaluation(rule, patients, by, ci_prob, prevalence, csv))
 
 
 def _finish(converged: bool) -> None:

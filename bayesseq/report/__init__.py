@@ -15,4 +15,4 @@ class _CallablePackage(ModuleType):
 
 
 sys.modules[__name__].__class__ = _CallablePackage
-__doc__ = report.__doc__
+__doc__ = report.__doc__ or ""

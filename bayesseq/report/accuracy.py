@@ -65,7 +65,8 @@ def calibration_groups(risks: HeldOut, ci_prob: float) -> pd.DataFrame:
 
 def accuracy(risks: HeldOut, ci_prob: float) -> dict[str, float]:
     """The `auc`, calibration `slope` and `brier` score, with normal intervals."""
-    width, result = ndtri(tails(ci_prob)[1]), {}
+    width = ndtri(tails(ci_prob)[1])
+    result: dict[str, float] = {}
     for name, measure, limits in (
         ("auc", _auc, (0, 1)),
         ("slope", _slope, (-np.inf, np.inf)),
@@ -108,4 +109,4 @@ def _slope(risks: HeldOut) -> tuple[float, float]:
 def _brier(risks: HeldOut) -> tuple[float, float]:
     errors = (risks.cases - probability(risks.log_odds)) ** 2
     mean = risks.weights @ errors
-    return mean, risks.weights**2 @ (errors - mean) ** 2
+    return float(mean), float(risks.weights**2 @ (errors - mean) ** 2)

@@ -15,10 +15,10 @@ from bayesseq.rules.paths import REFER, RULE_OUT, TEST
 from bayesseq.rules.protocol import Protocol, Request
 from bayesseq.sequential.adopt import family_for
 from bayesseq.sequential.assurance import assured_rule
-from bayesseq.sequential.compare import training_paths
 from bayesseq.sequential.fit import Fit
 from bayesseq.sequential.pathway import Pathway
 from bayesseq.sequential.performance import draw_outcomes, performance_arrays
+from bayesseq.sequential.scorecard_practice import followed
 
 __all__ = [
     "ADOPTED",
@@ -94,7 +94,7 @@ def stacked(fit: Fit, dim: str, rules: Mapping[Any, xr.Dataset]) -> xr.Dataset:
 
 def flow(fit: Fit, protocol: Protocol) -> xr.Dataset:
     """Per 1,000 patients, by `step`: `tested`, `ruled_out`, `referred`, `missed`, `needless`."""
-    paths, steps = training_paths(fit.pathway, protocol), len(fit.study.steps)
+    paths, steps = followed(fit.pathway, protocol).taken, len(protocol.study.steps)
     # Each exit is evaluated as a rule that refers just the patients who take it.
     exits = [
         paths._replace(action=np.where((paths.step == t) & (paths.action == a), REFER, TEST))
@@ -110,6 +110,6 @@ def flow(fit: Fit, protocol: Protocol) -> xr.Dataset:
     return over_draws(
         fit.draws.shape,
         {name: (("step",), values.round(2)) for name, values in counts.items()},
-        {"step": [step.name for step in fit.study.steps]},
+        {"step": [step.name for step in protocol.study.steps]},
         fit.convergence.attrs(),
     )

@@ -7,9 +7,11 @@ from html import escape
 import pandas as pd
 import xarray as xr
 
+from bayesseq.cohort import TableSource
+from bayesseq.cohort.labels import name_key
 from bayesseq.errors import InputError
 from bayesseq.files import PathLike, replacing
-from bayesseq.report.rendering import render
+from bayesseq.report.rendering import Page, render
 from bayesseq.report.study_page import study_page
 from bayesseq.report.trial_page import trial_page
 from bayesseq.rules.intervals import tails
@@ -64,6 +66,8 @@ def report(
     protocols: Mapping[str, Protocol] | None = None,
     rule: TreatmentRule | None = None,
     rules: xr.Dataset | None = None,
+    validation: TableSource | None = None,
+    by: str | None = None,
     ci_prob: float = 0.9,
 ) -> Report:
     """Make the page that a committee decides from. It holds no patient's row or identifier.
@@ -81,6 +85,8 @@ def report(
     rule, rules
         A trial's rule to recommend and its draws' own linear rules; by default ``fit.rule()`` and
         ``fit.owl_rules()``.
+    validation, by
+        Other patients on whom to evaluate the frozen rule, and a column to group them by.
     ci_prob
         The probability of every interval.
 
@@ -90,6 +96,8 @@ def report(
     >>> page.tables["options"]
     """
     tails(ci_prob)
+    if by is not None and validation is None:
+        raise InputError("by groups the patients of validation=; give both.")
     if isinstance(fit, Fit):
         _refuse("study", rule=rule, rules=rules)
         page = study_page(fit, protocol, front, protocols or {}, ci_prob)
@@ -98,10 +106,22 @@ def report(
         page = trial_page(fit, rule, rules, ci_prob)
     else:
         raise InputError(f"A report needs a fit, from bayesseq.fit, not {type(fit).__name__}.")
+    if validation is not None:
+        page = _validated(page, validation, by, ci_prob)
     made = Report(render(page, ci_prob), page.tables, page.results, page.failure)
     if path is not None:
         made.save(path)
     return made
+
+
+def _validated(page: Page, patients: TableSource, by: str | None, ci_prob: float) -> Page:
+    identifier = page.facts["spec"].id
+    if by and identifier and name_key(by) == name_key(identifier):
+        raise InputError("A report never names patients, so by cannot be the identifier.")
+    found = page.facts["rule"].evaluate(patients, by, ci_prob=ci_prob)
+    table = found if isinstance(found, pd.DataFrame) else found.table
+    facts = {**page.facts, "evaluation": found, "by": by}
+    return page._replace(tables={**page.tables, "validation": table}, facts=facts)
 
 
 def _refuse(kind: str, **arguments: object) -> None:

@@ -78,7 +78,7 @@ def is_synthetic(spec: Study | Trial, sample: Sample) -> bool:
 
 def _svg(name: str, plot: Plot) -> Markup:
     written = io.StringIO()
-    look = ["default", {**_LOOK, "svg.hashsalt": name}]
+    look: Any = ["default", {**_LOOK, "svg.hashsalt": name}]
     with matplotlib_style.context(look), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has more fonts
         figure = Figure(plot.size, layout="constrained")
@@ -102,6 +102,7 @@ _STYLES: dict[str, Callable[[float], str]] = {
     "points": lambda value: f"{100 * value:+z.1f}",
     "count": _count,
     "amount": amount,
+    "total": lambda value: amount(float(f"{value:.4g}")),
     "ratio": "{:z.2f}".format,
     "score": "{:z.3f}".format,
     "chance": _chance,
@@ -122,8 +123,6 @@ def _environment() -> Environment:
         loader=PackageLoader("bayesseq.report"),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters |= {"number": _number, "counted": counted}
     return environment

@@ -1,5 +1,6 @@
 """What the report of a diagnostic study shows."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 
@@ -14,7 +15,7 @@ from bayesseq.report.outcomes import ADOPTED, RATES
 from bayesseq.report.plots.pathways import flow_chart, flow_size
 from bayesseq.report.rendering import Page, Plot, is_synthetic
 from bayesseq.rules.protocol import Protocol
-from bayesseq.rules.wording import aim, instruction, steps_used
+from bayesseq.rules.wording import aim, formula, instruction, steps_used
 from bayesseq.sequential.fit import Fit
 
 __all__ = ["study_page"]
@@ -23,6 +24,11 @@ type Results = dict[str, xr.Dataset]
 type Tables = dict[str, pd.DataFrame]
 
 _STRATEGIES_SHOWN = 8  # of each kind
+_LONGEST_NAMES = 70  # characters, of all steps together
+_FOREIGN = (
+    "The protocol was not adopted from this fit, so their figures cannot share a page. Get one "
+    "from fit.protocol(), and compare others by name with protocols={...}."
+)
 
 
 def study_page(
@@ -34,21 +40,24 @@ def study_page(
 ) -> Page:
     """Work out whatever was not given, and lay out the tables and plots."""
     protocol = fit.protocol() if protocol is None else protocol
-    if not isinstance(protocol, Protocol):
-        raise InputError(f"protocol must come from fit.protocol(), not {type(protocol).__name__}.")
+    if not isinstance(protocol, Protocol) or not protocol.fitted:
+        raise InputError(_FOREIGN)
     forms = {form: outcomes.variant(fit, protocol, form=form) for form in ("full", "scorecard")}
     results = _rules(fit, protocol, forms, protocols) | _fronts(fit, protocol, front)
     cost = float(protocol.performance["expected_cost"].mean())
     point = tables.at_budget(tables.affordable(results["front"], ci_prob), cost)
     made = _tables(fit, results, point, ci_prob)
+    if card := forms["scorecard"]:
+        made |= {"scorecard": card.scorecard(), "price": tables.summarise(card.price, ci_prob)}
     error = tables.error_of(point)
+    compared = _abridged(results["comparison"], [step.name for step in fit.study.steps])
     facts = {
         "fit": fit,
         "spec": fit.study,
         "sample": fit.cohort,
         "synthetic": is_synthetic(fit.study, fit.cohort),
         "shape": fit.draws.shape,
-        "protocol": protocol,
+        "rule": protocol,
         "aim": aim(protocol),
         "instructions": _instructions(protocol),
         "scorecard": forms["scorecard"],
@@ -56,10 +65,14 @@ def study_page(
         "error": error,
         "point": point,
         "comparison": results["comparison"].attrs,
-        "strategies": _strategies(made["comparison"], error),
-        "duality_gap": float(fit.solver_stats(results["front"])["duality_gap"].max()),
+        "strategies": _strategies(tables.comparison(compared, ci_prob), error),
+        "numbered": compared is not results["comparison"],
+        "points": _points(card),
+        "notes": _notes(protocol),
+        "scorecard_notes": [n for n in _notes(forms["scorecard"]) if n not in protocol.notes],
     }
-    return Page("study.html", made, results, _plots(fit, protocol, results, point, ci_prob), facts)
+    shown = _plots(fit, protocol, results | {"comparison": compared}, point, ci_prob)
+    return Page("study.html", made, results, shown, facts)
 
 
 def _rules(
@@ -74,10 +87,9 @@ def _rules(
     ours, theirs = tested["prevalence"], performance["prevalence"]
     same_study = protocol.study == fit.study.model_copy(update={"where": {}})
     if not same_study or ours.shape != theirs.shape or not np.allclose(ours, theirs, atol=1e-3):
-        raise InputError(
-            "The protocol was not adopted from this fit, so their figures cannot share a page. "
-            "Get one from fit.protocol(), and compare others by name with protocols={...}."
-        )
+        raise InputError(_FOREIGN)
+    if ADOPTED in protocols:
+        raise InputError(f"The report itself uses the name {ADOPTED!r}. Choose another.")
     further = {**protocols, ADOPTED: protocol} if protocols else None
     comparison = fit.compare(
         budget=request.budget, fpr_within=request.fpr_within, protocols=further
@@ -126,8 +138,6 @@ def _tables(fit: Fit, results: Results, point: xr.Dataset, ci_prob: float) -> Ta
         "diagnostics": tables.diagnostics(fit.convergence),
         "patients": tables.characteristics(fit.cohort, {"Cases": cases, "Controls": ~cases}),
     }
-    if forms.sizes["form"] == 2:
-        made["scorecard_cost"] = tables.summarise(forms.diff("form"), ci_prob, "form")
     return {name: table for name, table in made.items() if len(table)}
 
 
@@ -135,7 +145,7 @@ def _plots(
     fit: Fit, protocol: Protocol, results: Results, point: xr.Dataset, ci_prob: float
 ) -> dict[str, Plot]:
     steps, front = len(fit.study.steps), results["front"]
-    marks = {"protocol": protocol, "comparison": results["comparison"]}
+    marked = partial(plots.front, protocol=protocol, comparison=results["comparison"])
     shown = {
         "flow": Plot(partial(flow_chart, results["flow"], protocol), flow_size(protocol)),
         "thresholds": Plot(
@@ -148,7 +158,7 @@ def _plots(
         ),
     }
     if steps > 1:
-        shown["front"] = Plot(partial(plots.front, front, ci_prob=ci_prob, **marks), (7.6, 3.5))
+        shown["front"] = Plot(partial(marked, front, ci_prob=ci_prob), (7.6, 3.5))
     if steps > 1 and "surface" in results:
         surface = partial(plots.reach_surface, results["surface"], ci_prob=ci_prob)
         shown["surface"] = Plot(surface, (7.6, 4.2))
@@ -156,10 +166,46 @@ def _plots(
 
 
 def _instructions(protocol: Protocol | None) -> list[str]:
-    return [instruction(protocol, t) for t in range(steps_used(protocol))] if protocol else []
+    """Each step's instruction, less a scorecard's sum, which has a table."""
+    if protocol is None:
+        return []
+    steps = range(steps_used(protocol))
+    return [
+        instruction(protocol, t).removeprefix(f"score = {formula(protocol, t)}; ") for t in steps
+    ]
+
+
+def _points(card: Protocol | None) -> pd.DataFrame | None:
+    """A scorecard's points by item and step number, if any step has a sum."""
+    if card is None or not len(rows := card.scorecard().dropna(subset="points")):
+        return None
+    numbers = {step.name: number for number, step in enumerate(card.study.steps, 1)}
+    points = rows.pivot(index="item", columns="step", values="points").rename(columns=numbers)
+    return points.loc[rows["item"].unique()].sort_index(axis="columns")
+
+
+def _abridged(comparison: xr.Dataset, names: list[str]) -> xr.Dataset:
+    """The comparison with step numbers in place of names, if those are too long to combine."""
+    if sum(map(len, names)) <= _LONGEST_NAMES:
+        return comparison
+    any_name = re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))))
+    number = partial(any_name.sub, lambda found: f"#{names.index(found[0]) + 1}")
+    labels = zip(comparison.indexes["strategy"], comparison["kind"].to_numpy(), strict=True)
+    strategies = [name if kind == "protocol" else number(name) for name, kind in labels]
+    reference = number(comparison.attrs["reference"])
+    return comparison.assign_coords(strategy=strategies).assign_attrs(reference=reference)
+
+
+def _notes(protocol: Protocol | None) -> list[str]:
+    """A protocol's notes, less a scorecard's price, which the page states at its own interval."""
+    return [note for note in protocol.notes if "% interval" not in note] if protocol else []
 
 
 def _strategies(strategies: pd.DataFrame, error: str) -> Tables:
     """The subsets and sequences that deserve a row, by kind."""
-    kinds = strategies[strategies["kind"] != "protocol"].groupby("kind")
-    return {str(kind): tables.efficient(rows, error, _STRATEGIES_SHOWN) for kind, rows in kinds}
+    shown = {}
+    for kind, rows in strategies[strategies["kind"] != "protocol"].groupby("kind"):
+        whole = rows.index[-1 if kind == "everyone" else 0]  # all tests, in the study's order
+        best = tables.efficient(rows.drop(whole), error, _STRATEGIES_SHOWN - 1)
+        shown[str(kind)] = rows.loc[[whole, *best.index]]
+    return shown

@@ -35,7 +35,7 @@ _FEWEST_DESCRIBED = 5  # the quartiles of fewer patients are their own values
 
 def summarise(draws: xr.Dataset, ci_prob: float, dim: str | None = None) -> pd.DataFrame:
     """Summarise the variables that run over draws and `dim`, with a row for each of its values."""
-    columns = {}
+    columns: dict[object, object] = {}
     for name, variable in draws.data_vars.items():
         if set(variable.dims) == {*_SAMPLE, *filter(None, [dim])}:
             values = variable.transpose(*_SAMPLE, ...).to_numpy()
@@ -100,7 +100,7 @@ def affordable(front: xr.Dataset, ci_prob: float) -> xr.Dataset:
     if "budget" not in front.dims:
         raise InputError("This needs a front over budgets: fit.front() or fit.front(budget=[...]).")
     over = (front["expected_cost"] > front["budget"] * (1 + 1e-5)).mean(_SAMPLE)
-    return front.isel(budget=over <= max(tails(ci_prob)[0], over.min())).sortby("budget")
+    return front.isel(budget=over <= max(tails(ci_prob)[0], float(over.min()))).sortby("budget")
 
 
 def at_budget(front: xr.Dataset, budget: float | None) -> xr.Dataset:
@@ -108,7 +108,7 @@ def at_budget(front: xr.Dataset, budget: float | None) -> xr.Dataset:
     error_of(front)
     if "budget" in front.dims:
         wanted = front["sweet_spot"].mean() if budget is None else budget
-        return front.isel(budget=int(np.abs(front["budget"] - wanted).to_numpy().argmin()))
+        return front.isel(budget=int(abs(front["budget"] - wanted).to_numpy().argmin()))
     if front.sizes.get("point", 1) > 1:
         raise InputError("Choose one point of this front, as in front.isel(point=3).")
     return front.isel(point=0, missing_dims="ignore")

@@ -78,6 +78,5 @@ def trial_page(
         "change": "points" if data.binary else f"+z,.{digits}f",
         "spread": "percent" if data.binary else f"z,.{digits + 1}f",
         "alike": float(rules["share_treated"].isin([0, 1]).mean()),
-        "duality_gap": float(rules["duality_gap"].max()) if "duality_gap" in rules.coords else None,
     }
     return Page("trial.html", made, results, shown, facts)

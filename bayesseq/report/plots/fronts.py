@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter
 
 from bayesseq.errors import InputError
 from bayesseq.report import tables
@@ -63,11 +63,16 @@ def front(
         mark(adopted, "D", "This protocol: what\nto expect", ORANGE, 8)
     if comparison is not None:
         strategies, reference = tables.comparison(comparison, ci_prob), comparison.reference
+        if len(sequences := strategies[strategies["kind"] == "sequential"]):
+            mark(sequences.iloc[0], "D", "In sequence, without\nassurance", "white")
+        guarded = "tpr" if error == "fpr" else "fpr"
         others = strategies[strategies["kind"] == "protocol"].drop(ADOPTED, errors="ignore")
         for marker, (name, row) in zip(_PROTOCOL_MARKERS, others.iterrows(), strict=False):
-            mark(row, marker, f"Protocol: {style.short(name, 20, 2)}", GREY, 7)
+            # These need not meet the target, so their place alone would mislead.
+            rate = f"{RATE_NAMES[guarded].lower()} {row[guarded]:.0%}"
+            mark(row, marker, f"Protocol: {style.short(name, 20, 2)}\n({rate})", GREY, 7)
         subsets = strategies[strategies["kind"] == "everyone"].drop(reference)
-        subsets = tables.efficient(subsets, error, 6 - min(len(others), 3))
+        subsets = tables.efficient(subsets, error, 6 - min(2 * len(others), 4))
         for marker, (name, row) in zip(_SUBSET_MARKERS, subsets.iterrows(), strict=False):
             mark(row, marker, style.short(f"All get {name}", 32, 2), "white")
         mark(strategies.loc[reference], "s", "All get every test", "white")
@@ -104,7 +109,7 @@ def reach_surface(
     table = tables.summarise(front, ci_prob, "point")
     table = table.assign(x=limits[:, places[0]], y=limits[:, places[-1]])
     table = table.sort_values(error, ascending=error == "fpr").drop_duplicates(["x", "y"])
-    title = f"{RATE_NAMES[error]} if the risks were known"
+    title = f"{RATE_NAMES[error]}\nif the risks were known"
     ax = style.axes(ax, (6.5, 4.6))
     ax.set_xlabel(labels[0], **LITERAL)
     style.as_percent(ax.xaxis, ax.yaxis)
@@ -118,7 +123,7 @@ def reach_surface(
         return style.finish(ax, front)
     shades = LinearSegmentedColormap.from_list("shades", ["#f4f8fb", "#5b93ba"])
     filled = ax.tricontourf(table["x"], table["y"], table[error], levels=10, cmap=shades)
-    ax.figure.colorbar(filled, ax=ax, label=f"{title} (mean)", format=PercentFormatter(1))
+    ax.figure.colorbar(filled, ax=ax, label=title, format=FuncFormatter(style.percent))
     lines = ax.tricontour(
         table["x"], table["y"], table["expected_cost"], 6, colors=INK, linewidths=1
     )
@@ -148,7 +153,8 @@ def thresholds(
     """
     point, band = tables.at_budget(front, budget), style.interval_name(ci_prob)
     steps = point.indexes.get("later_step", ["Last step"])
-    draws, span = tables.threshold_draws(point, steps[-1]), (0.0, 1.0)
+    draws = tables.threshold_draws(point, steps[-1])
+    span = 0.0, min(1.0, 1.1 * max(map(np.max, draws.values()))) or 1.0
     if marker is not None:
         if "marker_refer" not in point:
             raise InputError("Cut-offs have a marker's units only if step 1 is one numeric column.")

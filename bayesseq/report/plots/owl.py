@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter
 from scipy.special import ndtr, ndtri
 
 from bayesseq.arrays import Floats
@@ -27,22 +27,37 @@ _POINTS, _LINES = 60, 40
 
 
 def owl_coefficients(
-    rules: xr.Dataset, *, most: int = 15, ci_prob: float = 0.9, ax: Axes | None = None
+    rules: xr.Dataset,
+    *,
+    step: str | None = None,
+    decision: str = "refer",
+    most: int = 15,
+    ci_prob: float = 0.9,
+    ax: Axes | None = None,
 ) -> Axes:
     """The `most` largest coefficients of the draws' linear rules, with their intervals.
 
     Parameters
     ----------
     rules
-        From `owl_rules`. Of a study's, select one step and decision first, with ``sel``.
+        From a study's or a trial's `owl_rules`.
+    step, decision
+        Of a study's rules, the one to show: "refer" or "rule_out", by default at the last step.
     """
-    dims = [str(dim) for dim in rules["coefficient"].dims if dim not in ("chain", "draw")]
-    if len(dims) != 1 or dims == ["centre"]:
-        raise InputError(
-            f"These coefficients run over {dims}. Give one linear rule: select it with rules.sel, "
-            'or use owl_rules(kernel="linear").'
-        )
-    table = tables.summarise(rules[["coefficient"]], ci_prob, dims[0])
+    if "coefficient" not in rules or "centre" in rules.dims:
+        raise InputError("This needs linear rules. Get them from fit.owl_rules().")
+    label, draws = "Standardised coefficient", rules[["coefficient"]]
+    if "step" in draws.dims:
+        at = -1 if step is None else style.position(step, draws.indexes["step"], "step")
+        draws = draws.isel(step=at)
+    if "decision" in draws.dims:
+        draws = draws.isel(decision=style.position(decision, draws.indexes["decision"], "decision"))
+    if "term" in draws.dims:
+        verb = draws["decision"].item().replace("_", " ")
+        label += f": {verb} after {style.short(draws['step'].item(), 24)}"
+        if (known := draws["coefficient"].any(("chain", "draw"))).any():
+            draws = draws.isel(term=known)  # later steps' columns are zero
+    table = tables.summarise(draws, ci_prob, "term" if "term" in draws.dims else "covariate")
     table = table.sort_values("coefficient", key=abs, ascending=False).head(most)
     rows = np.arange(len(table))
     ax = style.axes(ax, (7.0, 1.2 + 0.25 * len(table)))
@@ -51,7 +66,8 @@ def owl_coefficients(
     bounds = table["coefficient_lower"], table["coefficient_upper"]
     ax.hlines(rows, *bounds, color=BLUE, label=style.interval_name(ci_prob))
     ax.set_yticks(rows, [style.short(name) for name in table.index], **LITERAL)
-    ax.set(ylim=(len(rows) - 0.4, -0.6), xlabel="Standardised coefficient")
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    ax.set_xlabel(label, **LITERAL)
     style.legend(ax)
     return style.finish(ax, rules)
 
@@ -83,9 +99,7 @@ def effect(
     if levels:
         ax.vlines(grid, lower, upper, color=BLUE, label=band)
         ax.plot(grid, mean, "o", color=BLUE)
-        labels = [style.short(level, 18) for level in levels]
-        ax.set_xticks(grid, labels, rotation=90 * (sum(map(len, labels)) > 20), **LITERAL)
-        ax.set_xlim(-0.5, len(levels) - 0.5)
+        style.level_ticks(ax, levels)
     else:
         ax.fill_between(grid, lower, upper, color=PALE_BLUE, linewidth=0, label=band)
         ax.plot(grid, mean, color=BLUE)
@@ -93,6 +107,8 @@ def effect(
     ax.axhline(turning, color=INK, linestyle="--", linewidth=0.9, label="Break-even")
     ax.set_xlabel(style.short(names[at]), **LITERAL)
     ax.set_ylabel(f"Effect on {style.short(fit.trial.outcome, 18)}", **LITERAL)
+    if rule.coding.binary:
+        style.as_percent(ax.yaxis)
     style.legend(ax)
     return style.finish(ax, fit, rule)
 
@@ -128,10 +144,10 @@ def owl_boundary(
     shades = LinearSegmentedColormap.from_list("shades", ["#fdf6ef", "#5b93ba"])
     filled = ax.contourf(x, y, better, np.linspace(0, 1, 11), cmap=shades)
     title = "Probability that treatment is better"
-    ax.figure.colorbar(filled, ax=ax, label=title, format=PercentFormatter(1))
+    ax.figure.colorbar(filled, ax=ax, label=title, format=FuncFormatter(style.percent))
 
     def trace(scores: Floats, width: float, colour: str) -> bool:
-        if crosses := scores.min() < 0 < scores.max():
+        if crosses := bool(scores.min() < 0 < scores.max()):
             ax.contour(x, y, scores.reshape(x.shape), [0], colors=colour, linewidths=width)
         return crosses
 
@@ -143,7 +159,7 @@ def owl_boundary(
         draws = draws.isel(sample=slice(None, None, -(-draws.sizes["sample"] // _LINES)))
         scores = basis.combine(patients, draws["coefficient"].values) + draws["intercept"].values
         if sum(trace(own, 0.4, GREY) for own in scores.T):
-            ax.plot([], [], color=GREY, linewidth=0.6, label="Single draws' rules")
+            ax.plot([], [], color=GREY, linewidth=0.6, label="Single draws’ rules")
     crosses = trace(rule.boundary.score(patients), 2.2, INK)
     name = "Adopted rule" if crosses else "Adopted rule: one arm throughout"
     ax.plot([], [], color=INK, linewidth=2.2 * crosses, label=name)

@@ -4,28 +4,22 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from bayesseq.arrays import Floats, Ints
-from bayesseq.draws import map_blocks, single_blas_thread
 from bayesseq.report import outcomes, tables
+from bayesseq.report.actions import action_shares, leading_column
 from bayesseq.report.plots import style
 from bayesseq.report.plots.style import BLUE, GREY, INK, LITERAL, ORANGE, PALE_BLUE, PALE_ORANGE
 from bayesseq.rules.protocol import Protocol
-from bayesseq.rules.stages import probability
 from bayesseq.rules.wording import amount, steps_used
 from bayesseq.sequential.fit import Fit
-from bayesseq.sequential.pathway import step_draws
-from bayesseq.sequential.projection import Projection
-from bayesseq.sequential.risk import Completed
 
-__all__ = ["action_shares", "actions", "flow", "flow_chart", "flow_size"]
+__all__ = ["actions", "flow", "flow_chart", "flow_size"]
 
-_ACTION_DRAWS = 200
-_MOST_GROUPS, _GROUP_SIZE = 25, 12
+_INCHES = 5.2
 _SIDE, _MIDDLE, _HEIGHT = 0.27, 0.35, 0.7  # of the boxes, in a row of width and height 1
 
 
@@ -36,7 +30,7 @@ def flow(fit: Fit, protocol: Protocol, *, ax: Axes | None = None) -> Axes:
 
 def flow_size(protocol: Protocol) -> tuple[float, float]:
     """The inches that a protocol's flow chart needs."""
-    return 5.2, 0.3 + 0.74 * steps_used(protocol)
+    return _INCHES, 0.3 + 0.74 * steps_used(protocol)
 
 
 def flow_chart(draws: xr.Dataset, protocol: Protocol, *, ax: Axes | None = None) -> Axes:
@@ -48,7 +42,7 @@ def flow_chart(draws: xr.Dataset, protocol: Protocol, *, ax: Axes | None = None)
     ax = style.axes(ax, flow_size(protocol))
     ax.set(xlim=(-0.505, 0.505), ylim=(used - 0.6, -0.7))
     ax.set_axis_off()
-    write = partial(ax.text, ha="center", va="center", color=INK, **LITERAL)
+    write: Any = partial(ax.text, ha="center", va="center", color=INK, **LITERAL)
     arrow: dict[str, Any] = {"arrowstyle": "-|>", "color": GREY, "shrinkA": 0, "shrinkB": 0}
 
     def box(x: float, y: float, width: float, head: str, foot: str, fill: str, edge: str) -> None:
@@ -56,7 +50,9 @@ def flow_chart(draws: xr.Dataset, protocol: Protocol, *, ax: Axes | None = None)
         ax.add_patch(Rectangle(corner, width, _HEIGHT, fc=fill, ec=edge, linewidth=1))
         lines = head.split("\n")
         for height, line in zip([-0.12] if len(lines) == 1 else [-0.2, -0.02], lines, strict=True):
-            write(x, y + height, line, size=10 if len(head) <= 16 else 8.5, weight="bold")
+            text = write(x, y + height, line, size=10 if len(head) <= 16 else 8.5, weight="bold")
+            share = text.get_window_extent().width / ax.figure.dpi / (0.9 * width * _INCHES)
+            text.set_size(text.get_size() / max(share, 1))
         write(x, y + (0.15 if len(lines) == 1 else 0.19), foot, size=8.5)
 
     write(0, -0.55, "Of 1,000 patients", size=9)
@@ -106,7 +102,7 @@ def actions(
     """
     point = tables.at_budget(front, budget)
     if marker is None:
-        column = _leading_column(fit)
+        column = leading_column(fit)
     else:
         column = style.position(marker, fit.study.columns, "column")
     shares, described = action_shares(fit, point, column), fit.cohort.columns[column]
@@ -129,62 +125,10 @@ def actions(
         levels = [
             described.levels[round(x)] if described.levels else f"{x:g}" for x in shares.index
         ]
-        crowded = sum(map(len, levels)) > 30
-        labels = [style.short(level, 18) for level in levels]
-        ax.set_xticks(range(len(labels)), labels, rotation=90 * crowded, **LITERAL)
+        style.level_ticks(ax, levels)
     where = f", at a budget of {amount(float(point.budget))}" if "budget" in point.coords else ""
     ax.set_xlabel(f"{style.short(described.name, 24)}{where}", **LITERAL)
     ax.set(ylim=(0, 1), ylabel="Probability of being best")
     style.as_percent(ax.yaxis)
     style.legend(ax, columns=3)
     return style.finish(ax, fit, front)
-
-
-def _leading_column(fit: Fit) -> int:
-    values, log_odds = fit.pathway.subsets.values, fit.pathway.scored[0].log_odds
-
-    def explained(column: int) -> float:
-        group = _groups(values[:, column], bool(fit.cohort.columns[column].levels), 5)
-        return float(np.sum(np.bincount(group, log_odds) ** 2 / np.bincount(group)))
-
-    return max(fit.study.step_columns[0], key=explained)
-
-
-def _groups(values: Floats, levelled: bool, count: int) -> Ints:
-    if not levelled:
-        values = np.searchsorted(np.quantile(values, np.arange(1, count) / count), values)
-    return np.unique(values, return_inverse=True)[1]
-
-
-def action_shares(fit: Fit, point: xr.Dataset, column: int) -> pd.DataFrame:
-    """How often the draws' own cut-offs give each action, by the mean of a group of a column."""
-    tables.check_draws(point, fit.draws.shape, "front")
-    step = next(t for t, own in enumerate(fit.study.step_columns) if column in own)
-    cuts = np.array(list(tables.threshold_draws(point, "").values()))
-    lower, upper = np.vstack([cuts[:-1:2], cuts[-1]]), np.vstack([cuts[1::2], cuts[-1]])
-    patients, values = len(fit.cohort), fit.pathway.subsets.values[:, column]
-    count = int(np.clip(patients // _GROUP_SIZE, 2, _MOST_GROUPS))
-    group = _groups(values, bool(fit.cohort.columns[column].levels), count)
-
-    def count_actions(table: Completed, projections: list[Projection], block: Ints) -> Floats:
-        log_odds, weights, _ = step_draws(table, projections, block, held_out=True)
-        risk = probability(log_odds[: step + 1])
-        low, high = risk < lower[: step + 1, block, None], risk > upper[: step + 1, block, None]
-        weights = weights * ~(low | high)[:step].any(axis=0)
-        taken = low[step] & ~high[step], ~(low | high)[step], high[step]
-        own = group[table.number * patients :][:patients]
-        return np.array(
-            [np.bincount(own, (weights * t).sum(axis=0), group.max() + 1) for t in taken]
-        )
-
-    totals, stride = np.zeros((3, group.max() + 1)), max(1, cuts.shape[1] // _ACTION_DRAWS)
-    with single_blas_thread():
-        for table in fit.draws.tables():
-            work = partial(count_actions, table, fit.pathway.projections(table))
-            totals += sum(map_blocks(work, table.draws[::stride], patients, "Following draws"))
-    centres = np.bincount(group, values) / np.bincount(group)
-    shares = pd.DataFrame(totals.T, centres, ["rule_out", "test", "refer"])
-    shares = shares[shares.sum(axis="columns") > 0]
-    if step == len(fit.study.steps) - 1:
-        shares = shares.drop(columns="test")
-    return shares.div(shares.sum(axis="columns"), axis="index")

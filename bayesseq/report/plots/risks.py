@@ -44,7 +44,7 @@ def decision_curve(
     leave-one-out risk is above the threshold.
     """
     risks, band = held_out(fit, -1), style.interval_name(ci_prob)
-    prevalence = risks.weights @ risks.cases
+    prevalence = float(risks.weights @ risks.cases)
     thresholds = np.linspace(0, min(0.9, max(5 * prevalence, 0.05), prevalence + 0.35), 61)
     odds = thresholds / (1 - thresholds)
     ax = style.axes(ax, (5.4, 4.4))
@@ -62,7 +62,7 @@ def decision_curve(
     )
     ax.axhline(0, color=GREY, linewidth=0.8, label="Refer no one")
     ax.set(xlim=(0, thresholds[-1]), ylim=(-0.1 * prevalence, 1.1 * prevalence))
-    ax.set(xlabel="Risk at which referral is worth while", ylabel="Net benefit")
+    ax.set(xlabel="Risk at which referral is worthwhile", ylabel="Net benefit")
     style.as_percent(ax.xaxis)
     style.legend(ax, columns=3)
     return style.finish(ax, fit, protocol)

@@ -1,13 +1,13 @@
 """What every plot shares. Colours differ in lightness too, so that they survive a grey printer."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from bayesseq.cohort.labels import name_key
 from bayesseq.cohort.messages import quoted, suggest
@@ -35,8 +35,8 @@ def finish(ax: Axes, *sources: Any) -> Axes:
     """Stamp the plot if any of the fits, rules or results that it shows did not converge."""
     if not all(map(_converged, sources)):
         box = {"facecolor": "white", "edgecolor": RED, "alpha": 0.8, "linewidth": 2}
-        look = {"color": RED, "size": 15, "weight": "bold", "rotation": 15, "zorder": 100}
-        place = {"ha": "center", "va": "center", "transform": ax.transAxes}
+        look: Any = {"color": RED, "size": 15, "weight": "bold", "rotation": 15, "zorder": 100}
+        place: Any = {"ha": "center", "va": "center", "transform": ax.transAxes}
         ax.text(0.5, 0.5, "NOT CONVERGED", bbox=box, in_layout=False, **look, **place)
     return ax
 
@@ -77,6 +77,15 @@ def short(name: object, width: int = 30, lines: int = 1) -> str:
     return "\n".join(wrapped)
 
 
+def level_ticks(ax: Axes, levels: Sequence[str]) -> None:
+    """Name the positions 0, 1, ... of the horizontal axis."""
+    width = 36 // max(len(levels), 1)
+    upright = width >= 9 or max(map(len, levels)) <= width
+    labels = [short(level, max(width, 3), 2) if upright else short(level, 14) for level in levels]
+    ax.set_xticks(range(len(levels)), labels, rotation=0 if upright else 90, **LITERAL)
+    ax.set_xlim(-0.5, max(len(levels), 1) - 0.5)
+
+
 def position(name: str, names: Iterable[str], what: str) -> int:
     """The place of a step or column among `names`, ignoring case and spaces."""
     choices = list(names)
@@ -86,12 +95,18 @@ def position(name: str, names: Iterable[str], what: str) -> int:
     return keys.index(name_key(name))
 
 
+def percent(share: float, _: object = None) -> str:
+    """A tick's label."""
+    return f"{100 * share:z.6g}%"
+
+
 def as_percent(*axis: Axis) -> None:
     """Label shares as percentages."""
     for each in axis:
-        each.set_major_formatter(PercentFormatter(1))
+        each.set_major_formatter(FuncFormatter(percent))
 
 
 def as_amount(axis: Axis) -> None:
     """Label costs in full, with separators."""
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:z,.10g}"))

@@ -22,7 +22,7 @@ from bayesseq.errors import InputError
 from bayesseq.rules import observed
 from bayesseq.rules.intervals import tails
 from bayesseq.rules.paths import REFER, RULE_OUT, TEST, Paths, decisions
-from bayesseq.rules.wording import WIDTH, amount, steps_used
+from bayesseq.rules.wording import WIDTH, amount, chance, steps_used
 
 if TYPE_CHECKING:
     from bayesseq.rules.protocol import Protocol
@@ -52,7 +52,8 @@ class Evaluation:
         come with ``_worst`` and ``_best``, the bounds over whatever might become of unresolved
         patients, and ``_lower`` and ``_upper``, an interval that allows for those bounds. The rates
         themselves count resolved patients only, and are NaN with nobody to measure them on.
-        `prob_on_target` is the probability that the study's target holds, in the worst case.
+        `prob_on_target` is the probability that the study's target holds, in the worst case, and
+        `prob_on_target_best` in the best.
     flow : DataFrame
         By group and step: the patients for whom it was `ordered`, and how many of those were
         `unresolved` for want of its results, `ruled_out` there, or `referred` there.
@@ -187,6 +188,7 @@ def _measures(sample: _Sample, members: Ints, tail: float) -> dict[str, float]:
     study, prevalence, sampled = sample.study, sample.prevalence, sample.sampled
     outcome, action = sample.outcome[members], sample.paths.action[members]
     counts = observed.counts_of(outcome, action)
+    unverified = np.bincount(action[np.isnan(outcome)], minlength=3)
     weights = np.ones(len(members))
     if prevalence is not None:
         # Everyone keeps the weight that they have in the whole sample, so groups differ in risk.
@@ -208,12 +210,14 @@ def _measures(sample: _Sample, members: Ints, tail: float) -> dict[str, float]:
             worst, best = best, worst
         row |= {name: value, f"{name}_lower": lower, f"{name}_upper": upper}
         row |= {f"{name}_worst": worst, f"{name}_best": best}
+    least, most = observed.prob_on_target(counts, unverified, study)
     return row | {
         "caught": int(counts[1, REFER]),
         "missed": int(counts[1, RULE_OUT]),
         "false_alarms": int(counts[0, REFER]),
         "cleared": int(counts[0, RULE_OUT]),
-        "prob_on_target": observed.prob_on_target(counts, study),
+        "prob_on_target": least,
+        "prob_on_target_best": most,
     }
 
 
@@ -229,15 +233,15 @@ def _flow(sample: _Sample, members: Ints) -> pd.DataFrame:
 
 def _notes(sample: _Sample, table: pd.DataFrame, flow: pd.DataFrame) -> Iterator[str]:
     study, overall = sample.study, table.iloc[0]
-    if not np.isnan(chance := overall["prob_on_target"]):
+    if not np.isnan(overall["prob_on_target"]):
         target = (
             f"sensitivity is at least {100 * (study.min_tpr or 0):g}%"
             if study.max_fpr is None
             else f"the false-positive rate is at most {100 * study.max_fpr:g}%"
         )
-        worst = ", if every unresolved patient goes the wrong way" * bool(overall["unresolved"])
-        odds = "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
-        yield f"The probability that {target} is {odds}{worst}."
+        worst, best = chance(overall["prob_on_target"]), chance(overall["prob_on_target_best"])
+        odds = worst if worst == best else f"{worst} at worst and {best} at best"
+        yield f"The probability that {target} is {odds}."
     if overall["unresolved"]:
         lacking = ", ".join(f"{step} {n:,}" for step, n in flow["unresolved"].items() if n)
         yield (
@@ -245,6 +249,11 @@ def _notes(sample: _Sample, table: pd.DataFrame, flow: pd.DataFrame) -> Iterator
             f"the protocol asks for ({lacking}). A range runs over whatever might become of them, "
             "and its interval allows for that."
         )
+        if overall[["tpr", "fpr"]].notna().all():
+            yield (
+                f"Among resolved patients alone, who may be the easier ones, sensitivity is "
+                f"{overall['tpr']:.1%} and the false-positive rate {overall['fpr']:.1%}."
+            )
     if overall["no_outcome"]:
         yield _unverified_note(sample)
     if sample.prevalence is None:

@@ -64,12 +64,20 @@ def rates(
     }
 
 
-def prob_on_target(counts: Floats, study: Study) -> float:
-    """The probability that the study's target is met, were every unresolved patient a lapse."""
+def prob_on_target(counts: Floats, unverified: Ints, study: Study) -> tuple[float, float]:
+    """The probability that the study's target is met, in the worst case and in the best.
+
+    `unverified` counts, by action, the patients with no outcome. In the worst case they are of the
+    guarded class wherever that would be a lapse.
+    """
     guarded, safe = (counts[1], REFER) if study.max_fpr is None else (counts[0], RULE_OUT)
+    if not guarded.any():
+        return np.nan, np.nan
     allowance = study.max_fpr or 1 - (study.min_tpr or 0.0)
-    lapses = guarded.sum() - guarded[safe]
-    return float(betainc(lapses + 0.5, guarded[safe] + 0.5, allowance)) if guarded.any() else np.nan
+    right = guarded[safe] + np.array([0, guarded[TEST]])
+    wrong = guarded.sum() - right + np.array([unverified.sum() - unverified[safe], 0])
+    worst, best = betainc(wrong + 0.5, right + 0.5, allowance)
+    return worst, best
 
 
 def cost(

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "aim",
     "amount",
+    "chance",
     "conditions",
     "describe",
     "formula",
@@ -35,6 +36,11 @@ WIDTH = 96
 def amount(value: float) -> str:
     """A cost, to the nearest unit unless it is small."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.3g}"
+
+
+def chance(value: float) -> str:
+    """A probability, never shown as certain."""
+    return "over 99%" if value > 0.99 else "under 1%" if value < 0.01 else f"{value:.0%}"
 
 
 def aim(protocol: "Protocol") -> str:
@@ -155,8 +161,8 @@ def _expectations(protocol: "Protocol", ci_prob: float) -> list[list[str]]:
     counts = definition.counts
     basis = (
         f"Intervals are {100 * ci_prob:g}%. The probability that the target is met is "
-        f"{_chance(definition.assured_by_model)} by the model and "
-        f"{_chance(definition.assured_by_outcomes)} by the outcomes alone: each left out in turn, "
+        f"{chance(definition.assured_by_model)} by the model and "
+        f"{chance(definition.assured_by_outcomes)} by the outcomes alone: each left out in turn, "
         f"{counts.caught:,.0f} of {counts.caught + counts.missed:,.0f} cases and "
         f"{counts.false_alarms:,.0f} of {counts.false_alarms + counts.cleared:,.0f} controls "
         "were referred."
@@ -165,10 +171,6 @@ def _expectations(protocol: "Protocol", ci_prob: float) -> list[list[str]]:
         [f"  {label:<30}{value}" for label, value in rows.items()],
         [textwrap.fill(text, WIDTH) for text in (basis, *protocol.notes)],
     ]
-
-
-def _chance(value: float) -> str:
-    return "over 99%" if value > 0.99 else f"{value:.0%}"
 
 
 def _significant(value: float) -> str:

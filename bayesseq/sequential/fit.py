@@ -208,8 +208,8 @@ class Fit:
     ) -> xr.Dataset:
         """Each draw's own decisions as linear rules, fitted by outcome-weighted learning.
 
-        A rule fires where ``intercept + coefficient @ ((value - centre) / spread)`` is above 0,
-        and referral wins where both do. For the one rule to adopt, use `protocol`.
+        A rule fires where ``intercept + per_unit @ values`` is above 0, a level's value being 1 or
+        0. Referral wins where both fire. For the one rule to adopt, use `protocol`.
 
         Parameters
         ----------
@@ -221,8 +221,9 @@ class Fit:
         Returns
         -------
         Dataset
-            Over (chain, draw): `coefficient` (step, decision, term), of unit norm or else zero,
-            `intercept`, and the rules' own `tpr`, `fpr`, `expected_cost` and `reach`.
+            Over (chain, draw): `per_unit` (step, decision, term) and `intercept`; `coefficient`,
+            the same slopes on standardised columns, of unit norm or else zero; and the rules' own
+            `tpr`, `fpr`, `expected_cost` and `reach`.
         """
         request = self._request(budget=budget, max_reach=max_reach, fpr_within=fpr_within)
         with single_blas_thread():

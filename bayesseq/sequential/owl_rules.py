@@ -63,14 +63,16 @@ def owl_rules(pathway: Pathway, request: Request, convergence: Convergence) -> x
     check_gaps(arrays["gap"])
 
     outcomes, names = arrays["outcomes"].clip(0, 1).round(6), [step.name for step in study.steps]
+    centres, spreads = np.array(list(_standardisation(basis))).T
+    slopes, intercepts = arrays["rules"][..., :-1].round(9), arrays["rules"][..., -1].round(9)
     variables = {
-        "coefficient": (("step", "decision", "term"), arrays["rules"][..., :-1].round(9)),
-        "intercept": (("step", "decision"), arrays["rules"][..., -1].round(9)),
+        "coefficient": (("step", "decision", "term"), slopes),
+        "per_unit": (("step", "decision", "term"), slopes / spreads),
+        "intercept": (("step", "decision"), intercepts - slopes @ (centres / spreads)),
         "tpr": ((), outcomes[:, TPR]),
         "fpr": ((), outcomes[:, FPR]),
         "expected_cost": ((), pathway.problem.cost(outcomes).round(6)),
     }
-    centres, spreads = zip(*_standardisation(basis), strict=True)
     coords = {"step": names, "decision": list(DECISIONS), "term": basis.names()}
     if len(names) > 1:
         variables["reach"] = (("later_step",), outcomes[:, REACH:])
@@ -82,8 +84,7 @@ def owl_rules(pathway: Pathway, request: Request, convergence: Convergence) -> x
         "note": "Each draw's own rules know that draw's risks, so their performance is not what "
         'any one rule will achieve. For that, use protocol(form="scorecard").',
     }
-    scales = {"centre": ("term", list(centres)), "spread": ("term", list(spreads))}
-    return over_draws(risk.shape, variables, {**coords, **scales}, attrs)
+    return over_draws(risk.shape, variables, coords, attrs)
 
 
 def linear_basis(subsets: Subsets) -> Basis:
@@ -152,8 +153,11 @@ def prices_of(chains: Chains, family: Family, thrifty: bool) -> Floats:
         program = problem.cheapest(family.by_reach)
         solution = solve(chains, program, near)
     prices = program.objective + solution.multipliers[:, 0] @ program.rows
-    # A limit that cannot be met has an enormous price.
-    scale = np.maximum(prices @ problem.error_row, 1e-3 * np.abs(prices).max(axis=1))
+    # A limit that cannot be met has an enormous price, beside which the error counts for nothing.
+    highest = np.abs(prices).max(axis=1)
+    scale = np.maximum(prices @ problem.error_row, 1e-3 * highest)
+    # Any higher price of a test that nobody gets is as good, and leaves no sliver of a region.
+    prices[:, REACH:] += 1e3 * highest[:, None] * (solution.outcomes[:, 0, REACH:] < 1e-7)
     return prices / scale[:, None]
 
 
@@ -210,7 +214,10 @@ def _classify(features: Floats, gains: Floats) -> tuple[Floats, Floats, float]:
     gains = gains.clip(-cap, cap)
     share = lighter / (np.abs(gains).sum(axis=1) + np.finfo(float).tiny)
     penalty = _PENALTY * np.maximum(share, 1e-3)
-    slopes, intercepts, gaps = solve_linear(features, gains, penalty, tolerance=_TOLERANCE)
+    # Those who reach a step vary little in what sent them there; the penalty should not care.
+    spread = np.where(np.ptp(features, axis=0) > 0, features.std(axis=0), 1.0)
+    slopes, intercepts, gaps = solve_linear(features / spread, gains, penalty, tolerance=_TOLERANCE)
+    slopes /= spread
     norm = np.linalg.norm(slopes, axis=1)
     norm[norm == 0] = 1.0
     return slopes / norm[:, None], intercepts / norm, float(gaps.max())

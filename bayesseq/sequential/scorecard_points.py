@@ -1,6 +1,6 @@
 """From a linear predictor to few, round points, and from a cut-off to a round one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import floor, log10
 
 import numpy as np
@@ -111,12 +111,14 @@ def _effects(basis: Basis, slopes: Floats) -> dict[int, Floats]:
 def _roundings(effects: dict[int, Floats]) -> Iterator[tuple[Points, ...]]:
     """Ever finer points: whole ones for levels, and one digit or more for each unit of a number."""
     of_levels = [float(each.max()) for each in effects.values() if len(each) > 1]
-    units: Sequence[float] = (
-        [max(of_levels) / top for top in _TOP_POINTS]
-        if of_levels
-        # With numbers alone, the one with the least effect for each unit counts for 1, 2, ...
-        else [min(abs(each[0]) for each in effects.values()) / top for top in range(1, 6)]
-    )
+    if of_levels:
+        units = [max(of_levels) / top for top in _TOP_POINTS]
+    else:
+        # The number with the least effect for each unit counts for 1, 2, ..., or for a power of ten
+        # times that where the units are so large that the sum would be minute.
+        least = min(abs(each[0]) for each in effects.values())
+        least /= 10 ** max(floor(log10(least)) - 1, 0) if len(effects) > 1 else 1
+        units = [least / top for top in range(1, 6)]
     for digits, few in ((1, units[:10]), (2, units), (3, units[-1:])):
         for unit in few:
             points = (_points(column, each / unit, digits) for column, each in effects.items())

@@ -146,6 +146,7 @@ class TreatmentRule(Part):
         bounds = np.array([effect, effect - width * sd, effect + width * sd])
         effect, lower, upper = np.clip(bounds, -1, 1) if self.coding.binary else bounds
         better = ndtr(net_benefit(self.trial, bounds[0]) / np.maximum(sd, 1e-150))
+        better = better.round(4)  # the approximation says nothing of the far tails
         result = {"arm": arm, "effect": effect, "effect_lower": lower, "effect_upper": upper}
         return pd.DataFrame({**result, "prob_better": better}, index=table.index)
 

@@ -2,7 +2,10 @@
 
 import math
 import textwrap
+from itertools import compress
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from bayesseq.cohort.messages import counted
 
@@ -70,18 +73,8 @@ def recommendation(rule: "TreatmentRule") -> str:
             f"Choose between {treatment} and {control} by {', '.join(rule.uses)}. "
             "The boundary is curved, so apply it with decide."
         )
-    intercept, slopes = rule.boundary.in_own_units()
-    leading, name = slopes.iloc[0], slopes.index[0]
-    if len(slopes) == 1 and rule.columns[rule.boundary.used[0]].levels:
-        condition = name if leading > 0 else name.replace(" = ", " is not ", 1)
-    else:
-        # Dividing by the leading slope puts the sum in the units of the main covariate.
-        others = "".join(
-            f" {'+' if slope >= 0 else '-'} {abs(slope):.4g} × {_term(label)}"
-            for label, slope in (slopes.iloc[1:] / leading).items()
-        )
-        side = "above" if leading > 0 else "below"
-        condition = f"{_term(name)}{others} is {side} {-intercept / leading:z.4g}"
+    by_level = len(rule.uses) == 1 and rule.columns[rule.boundary.used[0]].levels
+    condition = _levels_treated(rule) if by_level else _inequality(rule)
     return f"Give {treatment} if {condition}; otherwise give {control}."
 
 
@@ -98,6 +91,28 @@ def finding(rule: "TreatmentRule") -> str:
     _, lower, upper = rule.summary().loc["average_effect"]
     turning = rule.trial.min_benefit * (1 if rule.trial.larger_is_better else -1)
     return f"{text} Nor is it clear which arm is better." if lower < turning < upper else text
+
+
+def _levels_treated(rule: "TreatmentRule") -> str:
+    column = rule.columns[rule.boundary.used[0]]
+    codes = np.arange(len(column.levels), dtype=float)
+    treat = rule.boundary.score(np.repeat(codes[:, None], len(rule.columns), axis=1)) > 0
+    return f"{column.name} is {' or '.join(compress(column.levels, treat))}"
+
+
+def _inequality(rule: "TreatmentRule") -> str:
+    """A linear rule, divided by its leading slope so as to be in the main covariate's units."""
+    intercept, slopes = rule.boundary.in_own_units()
+    leading = slopes.iloc[0]
+    # A column far from zero, such as a year, needs more figures.
+    scales = [rule.boundary.basis.scales[position] for position in rule.boundary.used]
+    figures = 4 + int(math.log10(max(1.0, *(abs(s.centre) / s.spread for s in scales))))
+    others = "".join(
+        f" {'+' if slope >= 0 else '-'} {abs(slope):.{figures}g} × {_term(label)}"
+        for label, slope in (slopes.iloc[1:] / leading).items()
+    )
+    side = "above" if leading > 0 else "below"
+    return f"{_term(slopes.index[0])}{others} is {side} {-intercept / leading:z.{figures}g}"
 
 
 def _arms(rule: "TreatmentRule") -> list[str]:

@@ -81,6 +81,8 @@ def adopt(
         "share_treated": treat,
     }
     draws, modelled_gain = _bootstrap(effects, by_patient, treat.astype(float) - constant)
+    if effects.data.binary:
+        draws |= {name: np.clip(draws[name], 0, 1) for name in ("value", "constant_value")}
     heterogeneity = _agreement(predicted, scores.effect)
     prob_gain = float(np.mean(modelled_gain > 0))
     gains = draws["tailoring_gain"].mean() > 0

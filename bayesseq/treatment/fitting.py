@@ -31,6 +31,7 @@ __all__ = ["build_trial_model", "fit_pairs", "fit_trial", "trial_from_draws"]
 
 LINKS = ("gp", "linear")
 _PATIENTS_CHECKED = 200
+_FEW_EVENTS = 20
 
 
 class _Prepared(NamedTuple):
@@ -209,4 +210,6 @@ def _prepare(trial: Trial, source: TableSource | TrialData, link: str, seed: int
     with single_blas_thread():
         propensity, notes = propensities(data, values, np.random.default_rng([seed, 4]))
         design = TrialDesign.fit(data, values, propensity, smooth=link == "gp")
+    if data.binary and (rarer := np.bincount(data.outcome.astype(int)).min()) < _FEW_EVENTS:
+        notes += (f"Only {rarer} had the rarer outcome, so the intervals may be too narrow.",)
     return _Prepared(replace(data, notes=(*data.notes, *notes)), values, propensity, design)

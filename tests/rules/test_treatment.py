@@ -75,13 +75,28 @@ def test_the_printed_rule_is_the_rule(rule):
     assert np.mean(by_hand == (rule.decide(NEW).arm == "new")) > 0.999
 
 
+@pytest.mark.parametrize(
+    ("column", "wanted", "words"),
+    [
+        (TABLE.site, TABLE.site != "north", "Give new if c is east or west;"),
+        (TABLE.age + 1e6, TABLE.age > 60, "Give new if c is above 10000"),
+    ],
+)
+def test_a_rule_on_one_column_reads_plainly(column, wanted, words):
+    effect = np.where(wanted, 2.0, -2.0)
+    table = TABLE.assign(c=column, score=TABLE.weight / 10 + effect * (TABLE.arm == "new"))
+    trial = bs.Trial(outcome="score", arm="arm", treatment="new", covariates="c")
+    draws = effect + np.random.default_rng(0).normal(scale=0.1, size=(2, 500, 1))
+    assert str(bs.from_draws(trial, table, draws, seed=1).rule("linear")).startswith(words)
+
+
 def test_decide_reports_the_posterior_of_each_effect(rule):
     shuffled = NEW.sample(frac=1, random_state=0).set_index("id")
     decisions = rule.decide(shuffled, ci_prob=0.95)
     assert decisions.index.equals(shuffled.index)
     np.testing.assert_allclose(decisions.effect, shuffled.true_effect, atol=0.03)
     np.testing.assert_allclose(decisions.effect_upper - decisions.effect, 1.96 * 0.2, rtol=0.06)
-    assert ((decisions.prob_better > 0.975) == (decisions.effect_lower > 0)).all()
+    assert np.mean((decisions.prob_better > 0.975) == (decisions.effect_lower > 0)) > 0.999
     assert rule.decide(NEW[:0]).columns.equals(decisions.columns)
 
 

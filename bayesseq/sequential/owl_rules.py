@@ -34,6 +34,9 @@ DECISIONS = ("rule_out", "refer")
 # the weight of the lighter label, which a cheap test can make very small.
 _PENALTY = 1e-5
 _TOLERANCE = 1e-4
+# The optimum may split a group of equal patients, as no rule can. A slightly higher price of a lapse
+# gives all of them the safer action.
+_CAUTION = 0.005
 _CHAIN_CELLS = 200_000
 
 
@@ -169,7 +172,9 @@ def _solve_block(inputs: _Inputs, family: Family, thrifty: bool, draws: Ints) ->
     for start in range(0, len(draws), size):
         batch = slice(start, start + size)
         chains = build_chains(log_odds[:, batch], weights[batch], layout)
-        losses = np.stack(action_losses(chains, prices_of(chains, family, thrifty)), axis=2)
+        prices = prices_of(chains, family, thrifty)
+        prices[:, TPR if family.problem.rules_out else FPR] *= 1 + _CAUTION
+        losses = np.stack(action_losses(chains, prices), axis=2)
         for at, draw in enumerate(range(len(draws))[batch]):
             own = log_odds[:, draw], weights[draw].astype(float)
             results.append(_draw_rules(inputs, chains.log_odds[at], losses[at], *own))

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesseq.arrays import Floats
+from bayesseq.arrays import Floats, Ints
 from bayesseq.convergence import Convergence
 from bayesseq.errors import InputError
 from bayesseq.rules.intervals import interval
@@ -55,6 +55,12 @@ class CardPathway(Pathway):
     def scored(self) -> list[Scored]:
         """Each card's log-odds."""
         return self._scored
+
+    @cached_property
+    def _atoms(self) -> list[Ints]:
+        """Histories with the same score are one state, since no cut-off can part them."""
+        discrete = self._scored[: len(super()._atoms)]
+        return [np.unique(scored.log_odds, return_inverse=True)[1] for scored in discrete]
 
     @cached_property
     def strata(self) -> list[Strata | None]:

@@ -112,7 +112,9 @@ def _roundings(effects: dict[int, Floats]) -> Iterator[tuple[Points, ...]]:
     """Ever finer points: whole ones for levels, and one digit or more for each unit of a number."""
     of_levels = [float(each.max()) for each in effects.values() if len(each) > 1]
     if of_levels:
-        units = [max(of_levels) / top for top in _TOP_POINTS]
+        # A category alone is printed by its levels, so coarse points would only merge them.
+        tops = _TOP_POINTS if len(effects) > 1 else _TOP_POINTS[-1:]
+        units = [max(of_levels) / top for top in tops]
     else:
         # The number with the least effect for each unit counts for 1, 2, ..., or for a power of ten
         # times that where the units are so large that the sum would be minute.

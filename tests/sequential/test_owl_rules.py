@@ -1,5 +1,6 @@
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from scipy.special import expit, logit
@@ -96,6 +97,16 @@ def test_limits_at_the_extremes_and_none(monkeypatch):
     xr.testing.assert_identical(fit.owl_rules(), sweet)
     with pytest.raises(bs.InputError, match="not both"):
         fit.owl_rules(budget=100, max_reach={"x2": 0.5})
+
+
+def test_equal_patients_whom_the_optimum_splits_get_the_safer_action():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(0, 2, (400, 2)), columns=["x1", "x2"])
+    log_odds = (2 * table["x1"] + 3 * table["x2"] - 2).to_numpy()
+    table["y"] = (rng.random(400) < expit(log_odds)).astype(int)
+    risk = expit(log_odds + 0.1 * rng.standard_normal((2, 20, 1)))
+    fit = bs.from_draws(bs.synthetic.scenario_study(), table, risk, seed=1)
+    assert fit.owl_rules(budget=600)["tpr"].min() >= 0.9
 
 
 def test_rules_and_scorecards_follow_each_imputation():

@@ -161,6 +161,15 @@ def test_a_risk_that_no_line_follows_is_still_assured_and_flagged():
     assert "Prefer the full protocol" in protocol.notes[-1]
 
 
+def test_levels_of_like_risk_stay_apart_where_the_budget_covers_only_one():
+    rng = np.random.default_rng(4)
+    table = pd.DataFrame({"group": rng.choice(list("uvw"), 600), "x": rng.normal(size=600)})
+    study = bs.Study("y", [bs.Step("Look", ["group"], 0), bs.Step("Scan", ["x"], 100)])
+    log_odds = table["group"].map({"u": 3, "v": 0.1, "w": 0}) + 2 * table["x"] - 1
+    protocol = known_risk(study, table, log_odds)[0].protocol(budget=40, form="scorecard")
+    assert conditions(protocol, 0)[TEST] in ("group is v", "group is w")
+
+
 def test_levels_and_a_lottery_fit_on_a_card():
     rng = np.random.default_rng(3)
     table = pd.DataFrame({"sign": rng.choice(["no", "yes"], 800), "x": rng.normal(size=800)})

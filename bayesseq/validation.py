@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv, ndtri
 
-from bayesseq.arrays import Bools, Floats, Ints
+from bayesseq.arrays import Bools, Ints
 from bayesseq.baselines import plug_in
-from bayesseq.baselines.common import problem_of, shares_of
+from bayesseq.baselines.common import problem_of
 from bayesseq.baselines.smoothers import ESTIMATORS
 from bayesseq.cohort import Cohort, Study, TableSource, find_column, load_cohort, read_table
 from bayesseq.cohort.levels import read_levels
@@ -24,7 +23,9 @@ from bayesseq.draws import resolve_seed
 from bayesseq.errors import ConvergenceWarning, InputError
 from bayesseq.parallel import map_tasks
 from bayesseq.progress import progress_bar
+from bayesseq.rules import observed
 from bayesseq.rules.intervals import tails
+from bayesseq.rules.paths import ACTIONS, TEST
 from bayesseq.rules.protocol import LOTTERY, Protocol
 from bayesseq.rules.treatment_scores import assign_folds
 from bayesseq.sequential.fit import Fit
@@ -324,53 +325,20 @@ def summarise(
     decisions: pd.DataFrame, study: Study, ci_prob: float = 0.9, repeats: int = 1
 ) -> pd.Series:
     """TPR, FPR and cost with intervals, from `held_out` rows: `repeats` for each patient."""
-    case = decisions["outcome"].to_numpy() == 1
-    referred = (decisions["action"] == "refer").to_numpy()
-    undecided = (decisions["action"] == "test").to_numpy()
-    tail, _ = tails(ci_prob)
-
-    # An undecided patient costs at least the test that was ordered, and at most everything.
-    ordered = decisions["next_test"].map({step.name: step.cost for step in study.steps})
-    least = decisions["cost_so_far"].to_numpy() + np.nan_to_num(ordered.to_numpy(dtype=float))
-    least += study.referral_cost * referred
-    most = np.where(undecided, study.costs.sum() + study.referral_cost, least)
-    if np.ptp(case.astype(int)):
-        shares = shares_of(study, case.astype(int))
-    else:
-        shares = np.full(len(case), np.nan if study.prevalence else 1 / len(case))
-
-    def margin(costs: Floats) -> float:
-        return -ndtri(tail) * np.sqrt(repeats) * np.linalg.norm(shares * (costs - shares @ costs))
-
-    estimates = {
-        "tpr": _rate(referred[case], undecided[case], repeats, tail),
-        "fpr": _rate(referred[~case], undecided[~case], repeats, tail),
-        "expected_cost": (
-            shares @ least,
-            np.maximum(shares @ least - margin(least), study.costs[0]),
-            shares @ most + margin(most),
-        ),
-    }
+    outcome, (tail, _) = decisions["outcome"].to_numpy(dtype=float), tails(ci_prob)
+    action = pd.Index(ACTIONS).get_indexer(pd.Index(decisions["action"]))
+    step = pd.Index([each.name for each in study.steps]).get_indexer(pd.Index(decisions["step"]))
+    counts = observed.counts_of(outcome, action) / repeats
+    weights = observed.weights_of(outcome, study.prevalence, counts.sum(axis=1))
+    estimates = observed.rates(counts, tail)
+    estimates["expected_cost"] = observed.cost(study, action, step, weights, tail, repeats)
     row = {
         name + suffix: value
-        for name, values in estimates.items()
-        for suffix, value in zip(("", "_lower", "_upper"), values, strict=True)
+        for name in ("tpr", "fpr", "expected_cost")
+        for suffix, value in zip(("", "_lower", "_upper"), estimates[name][:3], strict=True)
     }
-    counts = {"patients": len(case), "cases": case.sum(), "undecided": undecided.sum()}
-    return pd.Series(row | {name: count / repeats for name, count in counts.items()}, dtype=float)
-
-
-def _rate(referred: Bools, undecided: Bools, repeats: int, tail: float) -> tuple[float, ...]:
-    """The share referred among the decided, and Jeffreys limits for the worst and best case."""
-    if not len(referred):
-        return np.nan, np.nan, np.nan
-    yes, unknown = referred.sum() / repeats, undecided.sum() / repeats
-    no = np.sum(~referred & ~undecided) / repeats
-    return (
-        yes / (yes + no) if yes + no else np.nan,
-        betaincinv(yes + 0.5, no + unknown + 0.5, tail) if yes else 0.0,
-        betaincinv(yes + unknown + 0.5, no + 0.5, 1 - tail) if no else 1.0,
-    )
+    totals = {"patients": len(outcome), "cases": outcome.sum(), "undecided": np.sum(action == TEST)}
+    return pd.Series(row | {name: count / repeats for name, count in totals.items()}, dtype=float)
 
 
 def _caveats(per_fold: pd.DataFrame, fits: int) -> list[str]:

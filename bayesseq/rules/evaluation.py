@@ -189,11 +189,7 @@ def _measures(sample: _Sample, members: Ints, tail: float) -> dict[str, float]:
     outcome, action = sample.outcome[members], sample.paths.action[members]
     counts = observed.counts_of(outcome, action)
     unverified = np.bincount(action[np.isnan(outcome)], minlength=3)
-    weights = np.ones(len(members))
-    if prevalence is not None:
-        # Everyone keeps the weight that they have in the whole sample, so groups differ in risk.
-        each = np.array([1 - prevalence, prevalence]) / sampled if sampled.all() else np.zeros(2)
-        weights = np.select([outcome == 0, outcome == 1], each)
+    weights = observed.weights_of(outcome, prevalence, sampled)
     estimates = observed.rates(counts, tail, prevalence, sampled)
     estimates["expected_cost"] = observed.cost(
         study, action, sample.paths.step[members], weights, tail

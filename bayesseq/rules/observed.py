@@ -9,7 +9,7 @@ from bayesseq.arrays import Floats, Ints
 from bayesseq.cohort import Study
 from bayesseq.rules.paths import REFER, RULE_OUT, TEST
 
-__all__ = ["Estimate", "cost", "counts_of", "prob_on_target", "rates"]
+__all__ = ["Estimate", "cost", "counts_of", "prob_on_target", "rates", "weights_of"]
 
 
 class Estimate(NamedTuple):
@@ -34,6 +34,18 @@ def counts_of(outcome: Floats, action: Ints) -> Floats:
     known = ~np.isnan(outcome)
     cells = 3 * outcome[known].astype(int) + action[known]
     return np.bincount(cells, minlength=6).reshape(2, 3).astype(float)
+
+
+def weights_of(outcome: Floats, prevalence: float | None, sampled: Floats) -> Floats:
+    """Weights that give a sample with `sampled` controls and cases the stated `prevalence`.
+
+    A subgroup keeps the weights that it has in the whole sample, and so has a risk of its own.
+    They are 0 where they cannot be known.
+    """
+    if prevalence is None:
+        return np.ones(len(outcome))
+    each = np.array([1 - prevalence, prevalence]) / sampled if sampled.all() else np.zeros(2)
+    return np.select([outcome == 0, outcome == 1], each.tolist())
 
 
 def rates(

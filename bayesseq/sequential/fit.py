@@ -153,7 +153,7 @@ class Fit:
         limits = np.atleast_1d(front["max_reach" if by_reach else "budget"].to_numpy())
         if (by_reach, limits.tobytes()) not in self._statistics:
             if by_reach:
-                names = front["later_step"].to_numpy().tolist()
+                names = front["limited_step"].to_numpy().tolist()
                 self.front(
                     max_reach=[dict(zip(names, row, strict=True)) for row in np.atleast_2d(limits)]
                 )

@@ -34,8 +34,8 @@ DECISIONS = ("rule_out", "refer")
 # the weight of the lighter label, which a cheap test can make very small.
 _PENALTY = 1e-5
 _TOLERANCE = 1e-4
-# The optimum may split a group of equal patients, as no rule can. A slightly higher price of a lapse
-# gives all of them the safer action.
+# The optimum may split a group of equal patients, as no rule can. A slightly higher price of a
+# lapse gives all of them the safer action.
 _CAUTION = 0.005
 _CHAIN_CELLS = 200_000
 

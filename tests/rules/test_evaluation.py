@@ -89,7 +89,7 @@ def test_bounds_are_the_extremes_over_all_completions(seed, prevalence):
 
 def test_an_absent_test_leaves_patients_unresolved_and_prints_as_a_range():
     table = patients()
-    result = protocol().evaluate(table.drop(columns="x2"))
+    result = protocol(min_tpr=0.75).evaluate(table.drop(columns="x2"))
     row = result.table.loc["all"]
     assert f"(B {table['tested'].sum()})" in " ".join(result.notes)
     assert row["prob_on_target"] < 0.01 < row["prob_on_target_best"]

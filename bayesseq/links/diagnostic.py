@@ -16,14 +16,15 @@ from bayesseq.links.whitening import whitened_normal, whitening_data
 __all__ = ["DEFAULT_PRIORS", "model_data", "model_key", "risk_model"]
 
 # A scale is the standard deviation of the log-odds that a part of the model explains; a
-# relevance multiplies one column's share of it.
+# relevance multiplies one column's share of it. The gamma priors have mean 0.5 and much of their
+# mass near zero, so that curves and interactions cost little where there are none.
 DEFAULT_PRIORS: Priors = {
     "intercept": partial(pm.Normal, mu=0.0, sigma=2.5),
     "linear_scale": partial(pm.HalfStudentT, nu=4, sigma=2.0),
     "linear_relevance": partial(pm.LogNormal, mu=0.0, sigma=0.7),
-    "smooth_scale": partial(pm.Exponential, scale=0.5),
+    "smooth_scale": partial(pm.Gamma, alpha=0.25, beta=0.5),
     "smooth_relevance": partial(pm.LogNormal, mu=0.0, sigma=0.7),
-    "joint_scale": partial(pm.Exponential, scale=0.5),
+    "joint_scale": partial(pm.Gamma, alpha=0.25, beta=0.5),
 }
 
 

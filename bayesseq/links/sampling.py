@@ -98,8 +98,7 @@ def sample(
                 done += chains * (effort.tune + share * effort.thin)
         posterior = _join([run[0][[*free, *stored]] for run in runs])
         statistics = _join([run[1] for run in runs])
-        # Imputations differ by design: judge the chains on their movement within each.
-        within = _join([run[0][free] - run[0][free].mean(("chain", "draw")) for run in runs])
+        within = _within_runs([run[0][free] for run in runs])
         convergence = assess(within, statistics["diverging"].to_numpy())
         convergence = convergence.model_copy(update={"attempts": attempt})
         if not (retry and _worth_retrying(convergence, draws * chains)):
@@ -172,6 +171,19 @@ def _run(
         trace["posterior"].to_dataset().isel(kept),
         trace["sample_stats"].to_dataset()[list(_STATISTICS)].isel(kept),
     )
+
+
+def _within_runs(runs: list[xr.Dataset]) -> xr.Dataset:
+    """The draws less what tells imputations apart, which is by design and no fault of the chains.
+
+    First halves come before second halves, so that split R-hat still sees drift within a run.
+    """
+    if len(runs) == 1:
+        return runs[0]
+    centred = [run - run.mean(("chain", "draw")) for run in runs]
+    half = runs[0].sizes["draw"] // 2
+    parts = slice(half), slice(half, None)
+    return _join([run.isel(draw=part) for part in parts for run in centred])
 
 
 def _join(runs: list[xr.Dataset]) -> xr.Dataset:

@@ -122,7 +122,9 @@ def _labelled(problem: Problem, grid: Grid, shape: tuple[int, int], arrays: Arra
     if grid.by_reach:
         coords = {
             "point": np.arange(len(grid.limits)),
-            "max_reach": (("point", "later_step"), grid.limits),
+            # On a dimension of its own: ArviZ fails on a coordinate that only some variables have.
+            "max_reach": (("point", "limited_step"), grid.limits),
+            "limited_step": names[1:],
         }
     if len(names) > 1:
         coords |= {"later_step": names[1:], "early_step": names[:-1]}

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
 from bayesseq.arrays import Floats, Ints
 from bayesseq.dual import CLIP, Chains, Layout, build_chains, solve
@@ -24,6 +25,8 @@ _LARGE = 20_000
 _PATIENTS_PER_ATOM = 10
 _WORTH_STRATA = 0.01  # the fall in error, at some budget, for which a protocol is made more complex
 _TRIAL_SPENDING = (0.05, 0.1, 0.2, 0.35, 0.5)
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread evenly
+_TRACE = 1e-3  # of a flattened step, which keeps its patients in order
 
 type Tests = frozenset[int]
 
@@ -203,4 +206,13 @@ def step_draws(
     last, weights = table.draw(draws)
     mu = probability(last)
     fits = [projection.project(mu, weights, held_out=held_out) for projection in projections]
+    if fits:
+        # Any slope on a useless first test, of either sign, would lower a draw's front, so the
+        # chance that it is useless gets its own share of the draws.
+        flat = draws * _GOLDEN % 1 < projections[0].chance_uninformative
+        level = logit(np.vecdot(mu[flat], weights[flat]))[:, None]
+        log_odds, coefficients = fits[0]
+        log_odds[flat] = level + _TRACE * log_odds[flat]
+        coefficients[flat] *= _TRACE
+        coefficients[flat, -1:] += level
     return StepDraws(np.stack([*(fit[0] for fit in fits), last]), weights, [f[1] for f in fits])

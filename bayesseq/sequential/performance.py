@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.arrays import Floats, Ints
+from bayesseq.arrays import Bools, Floats, Ints
 from bayesseq.draws import map_blocks
-from bayesseq.dual import FPR, REACH, REFERRED, TPR
+from bayesseq.dual import FPR, REACH, TPR
 from bayesseq.rules.paths import REFER, Paths
 from bayesseq.rules.stages import probability
 from bayesseq.sequential.pathway import Subsets
@@ -15,6 +16,22 @@ from bayesseq.sequential.problem import Problem
 from bayesseq.sequential.risk import Completed, RiskDraws
 
 __all__ = ["draw_outcomes", "mean_outcomes", "performance_arrays"]
+
+
+class _Reached(NamedTuple):
+    """Who reaches the later steps, kept only where it is some patients but not all."""
+
+    everyone: Bools  # (rule, later step)
+    some: Bools  # likewise
+    who: Floats  # (True of `some`, patient)
+
+    @classmethod
+    def of(cls, last: Ints, steps: int) -> "_Reached":
+        later = np.arange(1, steps)
+        everyone = last.min(axis=1, keepdims=True) >= later
+        some = (last.max(axis=1, keepdims=True) >= later) & ~everyone
+        rule, step = np.nonzero(some)
+        return cls(everyone, some, (last[rule] > step[:, None]).astype(np.float32))
 
 
 def mean_outcomes(subsets: Subsets, paths: Paths, steps: int) -> Floats:
@@ -35,31 +52,25 @@ def draw_outcomes(risk: RiskDraws, rules: Sequence[Paths], steps: int) -> tuple[
         rows = slice(table.number * patients, (table.number + 1) * patients)
         referred = np.array([paths.action[rows] == REFER for paths in rules], dtype=np.float32)
         last = np.array([paths.step[rows] for paths in rules])
-        reached = (last[:, None] >= np.arange(1, steps)[:, None]).astype(np.float32)
-        work = partial(_block_outcomes, table, referred, reached)
+        work = partial(_block_outcomes, table, referred, _Reached.of(last, steps))
         blocks += map_blocks(work, table.draws, patients, "Evaluating rules")
     arrays = risk.gather(blocks)
     return arrays["outcomes"], arrays["prevalence"]
 
 
 def _block_outcomes(
-    table: Completed, referred: Floats, reached: Floats, draws: Ints
+    table: Completed, referred: Floats, reached: _Reached, draws: Ints
 ) -> dict[str, np.ndarray]:
     log_odds, weights = table.draw(draws)
     cases = weights * probability(log_odds)
     prevalence = cases.sum(axis=1, dtype=float)[:, None]
-    rules, later, patients = reached.shape
-    outcomes = np.empty((len(draws), rules, REACH + later))
-    caught = cases @ referred.T
-    outcomes[..., REFERRED] = weights @ referred.T
-    outcomes[..., TPR] = caught / prevalence
-    outcomes[..., FPR] = (outcomes[..., REFERRED] - caught) / (1 - prevalence)
-    outcomes[..., REACH:] = (weights @ reached.reshape(-1, patients).T).reshape(
-        len(draws), rules, later
-    )
+    caught, sent = cases @ referred.T, weights @ referred.T
+    rates = np.stack([(sent - caught) / (1 - prevalence), caught / prevalence, sent], axis=2)
     # Rates that hold for everyone are exactly 1, whatever single precision makes of their sums.
-    everyone = referred.all(axis=1, keepdims=True).repeat(REACH, axis=1)
-    outcomes[:, np.hstack([everyone, reached.all(axis=2)])] = 1.0
+    rates[:, referred.all(axis=1)] = 1.0
+    reach = np.tile(reached.everyone.astype(float), (len(draws), 1, 1))
+    reach[:, reached.some] = weights @ reached.who.T
+    outcomes = np.concatenate([rates, reach], axis=2)
     return {"outcomes": outcomes.clip(0, 1).round(6), "prevalence": prevalence[:, 0].round(5)}
 
 

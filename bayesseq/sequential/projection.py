@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from scipy.special import expit, log_expit, logit
 
 from bayesseq.arrays import Floats, Ints
 from bayesseq.links.design import Design
@@ -76,6 +77,15 @@ class Projection:
         own_outcome = self._rare * (projected * log_odds).mean(axis=0) * table.influence
         own_tests = self._self_effect * base * (table.mean_risk - probability(self.log_odds))
         return -own_outcome - own_tests
+
+    @cached_property
+    def chance_uninformative(self) -> float:
+        """The weight of "these columns say nothing", by how well they predict held-out outcomes."""
+        outcome, offset = self.table.risk.cohort.outcome, self.table.risk.offset
+        held_out = self.log_odds + self.held_out_shift - offset
+        constant = logit((outcome.sum() - outcome + 0.5) / len(outcome))
+        gain = log_expit((2 * outcome - 1) * np.array([held_out, constant])).sum(axis=1) @ [1, -1]
+        return float(expit(-gain))
 
     def project(self, mu: Floats, weights: Floats, *, held_out: bool) -> tuple[Floats, Floats]:
         """Regress risks `mu` under `weights`, both (draw, patient).

@@ -142,7 +142,7 @@ def build_sample(
     coding = infer_coding(selection.table, design)
     outcome = encode_outcome(selection.table, design.outcome, coding)
     columns, values = _infer_columns(selection.table, design)
-    labels = _patient_labels(selection.table, design.id)
+    labels = patient_labels(selection.table, design.id)
     gaps = {name: np.isnan(v) for name, v in {design.outcome: outcome, **essential}.items()}
     if design.missing != "impute":
         gaps |= dict(zip(design.columns, np.isnan(values).T, strict=True))
@@ -165,7 +165,7 @@ def build_sample(
     }, kept
 
 
-def _patient_labels(table: pd.DataFrame, id_column: str | None) -> pd.Index:
+def patient_labels(table: pd.DataFrame, id_column: str | None) -> pd.Index:
     if id_column is None:
         return table.index
     cells = find_column(table, id_column)

@@ -1,8 +1,9 @@
 """The sequential problem of one draw: a Markov chain of risks, and its exact solution."""
 
-from bayesseq.dual.chain import CLIP, Chains, Layout, build_chains
+from bayesseq.dual.chain import CLIP, Chains, Layout, build_chains, chain_batches
 from bayesseq.dual.cutoffs import Cutoffs, cutoffs
-from bayesseq.dual.solver import FPR, REACH, REFERRED, TPR, Program, Solution, solve
+from bayesseq.dual.program import FPR, REACH, REFERRED, TPR, Program, Solution
+from bayesseq.dual.solver import solve
 
 __all__ = [
     "CLIP",
@@ -16,6 +17,7 @@ __all__ = [
     "Program",
     "Solution",
     "build_chains",
+    "chain_batches",
     "cutoffs",
     "solve",
 ]

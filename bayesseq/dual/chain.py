@@ -6,6 +6,7 @@ kernel in ``g - z[t, i]``. Each row is then tilted until its mean risk is the no
 steps agree and an optimiser finds no noise to exploit.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ import numpy as np
 from bayesseq.arrays import Floats, Ints
 from bayesseq.compiled import kernel
 
-__all__ = ["CLIP", "Chains", "Layout", "build_chains"]
+__all__ = ["CLIP", "Chains", "Layout", "build_chains", "chain_batches"]
 
 CLIP = 10.0
 _BANDWIDTH = 2.0  # times sd × n^-0.2
 _BORROWED = 10.0  # patients that an atom borrows from its neighbours
 _MAX_SLOPE = 3.0
+_BATCH_CELLS = 200_000
 
 
 class Layout(NamedTuple):
@@ -60,6 +62,16 @@ def build_chains(log_odds: Floats, weights: Floats, layout: Layout) -> Chains:
     )
     _build(np.clip(log_odds, -CLIP, CLIP), weights, layout, chains)
     return chains
+
+
+def chain_batches(
+    log_odds: Floats, weights: Floats, layout: Layout
+) -> Iterator[tuple[slice, Chains]]:
+    """`build_chains` for a few draws at a time, so that they are solved from the CPU's cache."""
+    size = max(1, _BATCH_CELLS // int((layout.nodes * layout.strata).max() ** 2 * len(log_odds)))
+    for start in range(0, len(weights), size):
+        batch = slice(start, start + size)
+        yield batch, build_chains(log_odds[:, batch], weights[batch], layout)
 
 
 @kernel

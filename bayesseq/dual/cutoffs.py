@@ -7,7 +7,7 @@ import numpy as np
 from bayesseq.arrays import Bools, Floats, Ints
 from bayesseq.compiled import kernel
 from bayesseq.dual.chain import Chains
-from bayesseq.dual.solver import Solution
+from bayesseq.dual.program import Solution
 
 __all__ = ["Cutoffs", "cutoffs"]
 

@@ -16,9 +16,9 @@ from bayesseq.rules.protocol import Protocol, Request
 from bayesseq.sequential.adopt import family_for
 from bayesseq.sequential.assurance import assured_rule
 from bayesseq.sequential.fit import Fit
+from bayesseq.sequential.following import followed
 from bayesseq.sequential.pathway import Pathway
 from bayesseq.sequential.performance import draw_outcomes, performance_arrays
-from bayesseq.sequential.scorecard_practice import followed
 
 __all__ = [
     "ADOPTED",
@@ -94,7 +94,7 @@ def stacked(fit: Fit, dim: str, rules: Mapping[Any, xr.Dataset]) -> xr.Dataset:
 
 def flow(fit: Fit, protocol: Protocol) -> xr.Dataset:
     """Per 1,000 patients, by `step`: `tested`, `ruled_out`, `referred`, `missed`, `needless`."""
-    paths, steps = followed(fit.pathway, protocol).taken, len(protocol.study.steps)
+    paths, steps = followed(fit.pathway, protocol).paths, len(protocol.study.steps)
     # Each exit is evaluated as a rule that refers just the patients who take it.
     exits = [
         paths._replace(action=np.where((paths.step == t) & (paths.action == a), REFER, TEST))

@@ -17,6 +17,7 @@ from bayesseq.report.rendering import Page, Plot, is_synthetic
 from bayesseq.rules.protocol import Protocol
 from bayesseq.rules.wording import aim, formula, instruction, steps_used
 from bayesseq.sequential.fit import Fit
+from bayesseq.sequential.scorecard import PRICE_NOTE
 
 __all__ = ["study_page"]
 
@@ -197,8 +198,8 @@ def _abridged(comparison: xr.Dataset, names: list[str]) -> xr.Dataset:
 
 
 def _notes(protocol: Protocol | None) -> list[str]:
-    """A protocol's notes, less a scorecard's price, which the page states at its own interval."""
-    return [note for note in protocol.notes if "% interval" not in note] if protocol else []
+    """A protocol's notes, less a scorecard's price, which the page states with an interval."""
+    return [note for note in protocol.notes if not note.startswith(PRICE_NOTE)] if protocol else []
 
 
 def _strategies(strategies: pd.DataFrame, error: str) -> Tables:

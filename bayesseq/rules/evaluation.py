@@ -16,7 +16,7 @@ from bayesseq.cohort.levels import read_levels
 from bayesseq.cohort.limits import MAX_LEVELS, check_limit
 from bayesseq.cohort.messages import counted, quoted
 from bayesseq.cohort.outcomes import infer_coding
-from bayesseq.cohort.sample import _patient_labels
+from bayesseq.cohort.sample import patient_labels
 from bayesseq.cohort.tables import column_if_present
 from bayesseq.errors import InputError
 from bayesseq.rules import observed
@@ -167,7 +167,7 @@ def _read_patients(study: Study, data: TableSource, by: str | None) -> pd.DataFr
     if not len(table):
         raise InputError("The table has a header but no patients.")
     if study.id and column_if_present(table, study.id) is not None:
-        _patient_labels(table, study.id)  # refuses a patient who would be counted twice
+        patient_labels(table, study.id)  # refuses a patient who would be counted twice
     return table
 
 

@@ -184,7 +184,8 @@ def _by_level(stage: RiskStage, name: str, levels: Sequence[str]) -> dict[int, s
     for level, band in zip(levels, np.searchsorted(bands.cuts, log_odds), strict=True):
         for action, proviso in bands.drawn(band):
             found.setdefault(action, []).append(level + proviso)
-    return {action: f"{name} is {' or '.join(listed)}" for action, listed in found.items()}
+    either = f", or if {name} is " if any(bands.tested) else " or "
+    return {action: f"{name} is {either.join(listed)}" for action, listed in found.items()}
 
 
 def _span(region: Region, style: Callable[[float], str]) -> str:

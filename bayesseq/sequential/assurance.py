@@ -24,7 +24,7 @@ _BISECTIONS = 6
 _FINE_STEPS = 24
 
 
-class Followed(Protocol):
+class Tried(Protocol):
     """A rule with the training patients' leave-one-out paths."""
 
     @property
@@ -42,7 +42,7 @@ class Assured[R](NamedTuple):
     by_outcomes: float
 
 
-def assured_rule[R: Followed](
+def assured_rule[R: Tried](
     family: Callable[[float], R], risk: RiskDraws, problem: Problem, assurance: float
 ) -> Assured[R]:
     """The boldest assured rule of a `family`, which maps a nominal allowance of lapses to a rule.

@@ -13,14 +13,14 @@ from bayesseq.errors import InputError
 from bayesseq.results import over_draws
 from bayesseq.rules.paths import Paths
 from bayesseq.rules.protocol import Protocol, Request
-from bayesseq.rules.stages import RiskStage
 from bayesseq.sequential.adopt import family_for
 from bayesseq.sequential.family import Candidate, Family
-from bayesseq.sequential.pathway import Pathway, Subsets
+from bayesseq.sequential.following import followed
+from bayesseq.sequential.pathway import Pathway
 from bayesseq.sequential.performance import draw_outcomes
 from bayesseq.sequential.problem import Problem
 
-__all__ = ["compare", "training_paths"]
+__all__ = ["compare"]
 
 _ALL_ORDERS = 3  # with more tests than this, only orders near the study's are tried
 _BISECTIONS = 9
@@ -55,7 +55,7 @@ def compare(
             raise InputError(
                 f"A strategy is already named {name!r}; give the protocol another name."
             )
-        rules[name] = "protocol", pathway.problem, training_paths(pathway, protocol)
+        rules[name] = "protocol", *followed(pathway, protocol)
 
     kinds, problems, paths = zip(*rules.values(), strict=True)
     outcomes, _ = draw_outcomes(risk, paths, tests)
@@ -89,29 +89,6 @@ def compare(
     coords = {"strategy": list(rules), "kind": ("strategy", list(kinds))}
     variables = {name: (("strategy",), array) for name, array in arrays.items()}
     return over_draws(risk.shape, variables, coords, attrs)
-
-
-def training_paths(pathway: Pathway, protocol: Protocol) -> Paths:
-    """The cohort's paths under a protocol: leave-one-out if it was adopted from this fit."""
-    if not isinstance(protocol, Protocol):
-        raise InputError(f"Expected a protocol, not {type(protocol).__name__}.")
-    cohort, definition = pathway.risk.cohort, protocol.definition
-    if (
-        definition.columns != cohort.columns
-        or protocol.study.step_columns != cohort.study.step_columns
-    ):
-        raise InputError(
-            "The protocol's steps, columns or levels are not those of this fit's study."
-        )
-    own = [
-        stage.bands
-        for stage, scored in zip(definition.stages, pathway.scored, strict=True)
-        if isinstance(stage, RiskStage) and stage.score == scored.score
-    ]
-    if len(own) == len(definition.stages):
-        return family_for(pathway, Request()).follow(tuple(own)).paths
-    subsets: Subsets = pathway.subsets
-    return protocol.paths(np.column_stack([subsets.values, subsets.lottery]))
 
 
 def _strategies(tests: int) -> Iterator[Steps]:

@@ -19,7 +19,7 @@ from bayesseq.files import PathLike
 from bayesseq.results import build_tree, further_groups, over_draws, write_tree
 from bayesseq.rules.protocol import Protocol, Request, by_draw
 from bayesseq.rules.stages import probability
-from bayesseq.sequential import checks, storage
+from bayesseq.sequential import checks, following, storage
 from bayesseq.sequential.adopt import adopt
 from bayesseq.sequential.compare import compare
 from bayesseq.sequential.front import front, grid_of
@@ -28,7 +28,6 @@ from bayesseq.sequential.pathway import Pathway, Subsets, step_draws
 from bayesseq.sequential.projection import Projection
 from bayesseq.sequential.risk import Completed, RiskDraws
 from bayesseq.sequential.scorecard import adopt_scorecard
-from bayesseq.sequential.scorecard_practice import followed
 
 __all__ = ["Fit"]
 
@@ -235,7 +234,7 @@ class Fit:
         The variables are those of `Protocol.performance`.
         """
         with single_blas_thread():
-            measures = followed(self.pathway, protocol).measures(self.pathway)
+            measures = following.performance(self.pathway, protocol)
         return by_draw(protocol.study, self.draws.shape, measures, self.convergence)
 
     def compare(
@@ -272,15 +271,7 @@ class Fit:
         if not isinstance(protocols, Mapping | None):
             raise InputError('protocols must give each a name, as in {"Today": practice}.')
         with single_blas_thread():
-            given = {name: followed(self.pathway, each) for name, each in (protocols or {}).items()}
-            result = compare(self.pathway, request, margin, given, self.convergence)
-            # A practice that skips or reorders tests pays for its own steps.
-            cost = result["expected_cost"]
-            for name, each in given.items():
-                own = each.measures(self.pathway)["expected_cost"]
-                cost.loc[{"strategy": name}] = own.reshape(self.draws.shape)
-        reference = cost.sel(strategy=result.attrs["reference"], drop=True)
-        return result.assign(cost_difference=cost - reference)
+            return compare(self.pathway, request, margin, protocols or {}, self.convergence)
 
     def prior_sensitivity(self, result: xr.Dataset) -> pd.DataFrame:
         """How much each quantity of a front or other `result` moves when the prior is reweighted.

@@ -12,7 +12,7 @@ import xarray as xr
 from bayesseq.arrays import Floats, Ints
 from bayesseq.convergence import Convergence
 from bayesseq.draws import map_blocks
-from bayesseq.dual import FPR, REACH, REFERRED, TPR, Chains, Layout, build_chains, cutoffs, solve
+from bayesseq.dual import FPR, REACH, REFERRED, TPR, Chains, Layout, chain_batches, cutoffs, solve
 from bayesseq.errors import ConvergenceWarning, InputError
 from bayesseq.results import over_draws
 from bayesseq.rules.stages import probability
@@ -27,7 +27,6 @@ __all__ = ["Grid", "front", "grid_of", "risk_threshold"]
 MAX_GAP = 1e-6
 MAX_SOLVES = 20_000_000
 _BUDGETS = 19
-_CHAIN_CELLS = 200_000  # transition probabilities built at a time, to stay in the CPU's cache
 _DECIMALS = 7  # above the solver's noise, which would make a constant look like a tiny variation
 _STATISTICS = ("duality_gap", "over_limit", "rule_out_empty", "refer_empty", "not_intervals")
 
@@ -160,9 +159,7 @@ def _solve_block(
         parts = (part[:, :-1] for part in (*by_point, *cutoffs(chains, best)))
         return *parts, sweet.outcomes[:, 0], prevalence[:, None]
 
-    size = max(1, _CHAIN_CELLS // int((layout.nodes * layout.strata).max() ** 2 * len(log_odds)))
-    batches = (slice(start, start + size) for start in range(0, len(draws), size))
-    results = [solved(build_chains(log_odds[:, b], weights[b], layout)) for b in batches]
+    results = [solved(chains) for _, chains in chain_batches(log_odds, weights, layout)]
     outcomes, multipliers, gap, violation, lower, upper, ragged, sweet, prevalence = map(
         np.concatenate, zip(*results, strict=True)
     )

@@ -16,7 +16,7 @@ from bayesseq.arrays import Floats, Ints
 from bayesseq.basis import Basis
 from bayesseq.convergence import Convergence
 from bayesseq.draws import map_blocks
-from bayesseq.dual import FPR, REACH, REFERRED, TPR, Chains, Layout, build_chains, solve
+from bayesseq.dual import FPR, REACH, REFERRED, TPR, Chains, Layout, chain_batches, solve
 from bayesseq.owl import check_gaps, solve_linear
 from bayesseq.results import over_draws
 from bayesseq.rules.protocol import Request
@@ -37,7 +37,6 @@ _TOLERANCE = 1e-4
 # The optimum may split a group of equal patients, as no rule can. A slightly higher price of a
 # lapse gives all of them the safer action.
 _CAUTION = 0.005
-_CHAIN_CELLS = 200_000
 
 
 class _Inputs(NamedTuple):
@@ -167,11 +166,8 @@ def prices_of(chains: Chains, family: Family, thrifty: bool) -> Floats:
 def _solve_block(inputs: _Inputs, family: Family, thrifty: bool, draws: Ints) -> dict[str, Floats]:
     layout = inputs.layout
     log_odds, weights, _ = step_draws(inputs.table, inputs.projections, draws, held_out=True)
-    size = max(1, _CHAIN_CELLS // int((layout.nodes * layout.strata).max() ** 2 * len(log_odds)))
     results = []
-    for start in range(0, len(draws), size):
-        batch = slice(start, start + size)
-        chains = build_chains(log_odds[:, batch], weights[batch], layout)
+    for batch, chains in chain_batches(log_odds, weights, layout):
         prices = prices_of(chains, family, thrifty)
         prices[:, TPR if family.problem.rules_out else FPR] *= 1 + _CAUTION
         losses = np.stack(action_losses(chains, prices), axis=2)

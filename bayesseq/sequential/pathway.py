@@ -64,8 +64,11 @@ class Subsets:
 
     @cached_property
     def lottery(self) -> Floats:
-        """A lottery number for each row of `values`."""
-        numbers = np.random.default_rng(self.risk.seed).random(len(self.risk.cohort))
+        """A lottery number for each row of `values`, evenly spread within each level of step 1."""
+        patients = len(self.risk.cohort)
+        level = histories(self.values[:patients], self.risk.cohort.study.step_columns[0])
+        order = np.lexsort([np.random.default_rng(self.risk.seed).random(patients), level])
+        numbers = np.argsort(order) * _GOLDEN % 1
         return np.tile(numbers, len(self.risk.imputed))
 
     def columns(self, tests: Tests) -> list[int]:

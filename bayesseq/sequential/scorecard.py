@@ -13,7 +13,6 @@ import numpy as np
 from bayesseq.arrays import Floats, Ints
 from bayesseq.convergence import Convergence
 from bayesseq.errors import InputError
-from bayesseq.rules.intervals import interval
 from bayesseq.rules.paper_stages import Card, CardStage
 from bayesseq.rules.paths import TEST, Paths
 from bayesseq.rules.protocol import Price, Protocol, Request
@@ -26,8 +25,9 @@ from bayesseq.sequential.pathway import Pathway, Scored
 from bayesseq.sequential.scorecard_points import calibrated, round_cut, round_points
 from bayesseq.sequential.scorecard_scores import linear_scores
 
-__all__ = ["CardPathway", "adopt_scorecard"]
+__all__ = ["PRICE_NOTE", "CardPathway", "adopt_scorecard"]
 
+PRICE_NOTE = "Against the full protocol"
 _POOR = 0.05  # a loss of accuracy beyond which the reader is sent back to the full protocol
 
 
@@ -152,12 +152,11 @@ def _occupied(bands: Bands, cuts: Floats, scores: Floats) -> Bands:
 
 def _price_notes(differences: dict[str, Floats], rules_out: bool) -> Iterator[str]:
     def points(name: str) -> str:
-        mean, lower, upper = 100 * interval(differences[name], 0.9)
-        return f"{mean:+z.1f} points (90% interval {lower:+z.1f} to {upper:+z.1f})"
+        return f"{100 * differences[name].mean():+z.1f} points"
 
     cost = float(differences["expected_cost"].mean())
     yield (
-        f"Against the full protocol, the scorecard changes the false-positive rate by "
+        f"{PRICE_NOTE}, the scorecard changes the false-positive rate by "
         f"{points('fpr')} and sensitivity by {points('tpr')}, and costs {amount(abs(cost))} "
         f"{'less' if cost < 0 else 'more'} a patient. Its limits and assurance were checked after "
         "rounding."

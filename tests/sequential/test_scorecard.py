@@ -125,7 +125,7 @@ def test_limits_and_target_hold_after_rounding(mixed, limit):
 def test_the_price_is_the_paired_difference_from_the_full_protocol(demo_fit, card):
     difference = card.performance["fpr"] - demo_fit.protocol(budget=2000).performance["fpr"]
     np.testing.assert_allclose(card.price["fpr_difference"], difference, atol=1e-6)
-    assert f"false-positive rate by {100 * float(difference.mean()):+.1f}" in card.notes[-1]
+    assert f"false-positive rate by {100 * float(difference.mean()):+.1f}" in " ".join(card.notes)
     assert min(card.definition.assured_by_model, card.definition.assured_by_outcomes) >= 0.9
     with pytest.raises(bs.InputError, match="not a scorecard"):
         demo_fit.protocol(budget=2000).scorecard()

@@ -1,7 +1,9 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+from scipy.special import expit, logit
 
 import bayesseq as bs
 
@@ -22,3 +24,15 @@ def shared():
 def demo_fit():
     """The synthetic prostate cohort under the default link."""
     return bs.fit(bs.synthetic.prostate_study(), bs.synthetic.prostate(), draws=500, seed=1)
+
+
+@pytest.fixture(scope="session")
+def known_fit():
+    """Make a fit, without sampling, whose draws lie close around the true `risk` column."""
+
+    def make(study, cohort, link="logistic", noise=0.02, draws=300):
+        truth = logit(cohort["risk"].to_numpy().clip(1e-9, 1 - 1e-9))
+        shifts = np.random.default_rng(0).normal(0, noise, (2, draws, 1))
+        return bs.from_draws(study, cohort, expit(truth + shifts), link=link, seed=1)
+
+    return make

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 
 from bayesseq.arrays import Floats
@@ -51,7 +52,7 @@ def model_data(design: Design, values: Floats, outcome: Floats) -> dict[str, Flo
         mean=mean[:-1], covariance=covariance[:-1, :-1], prior_sd=prior_sd[:-1]
     )
     return {
-        "features": features,
+        "features": np.ascontiguousarray(features.T, dtype=np.float32),
         "observed": outcome.astype(np.int64),
         "amplitude": amplitude,
         "block": design.block.astype(np.int64),
@@ -60,11 +61,14 @@ def model_data(design: Design, values: Floats, outcome: Floats) -> dict[str, Flo
 
 
 def risk_model(design: Design, data: dict[str, Floats], priors: Priors | None = None) -> pm.Model:
-    """Build ``outcome ~ Bernoulli(sigmoid(intercept + features @ coefficient))``."""
+    """Build ``outcome ~ Bernoulli(sigmoid(intercept + coefficient @ features))``."""
     priors = check_priors(priors, DEFAULT_PRIORS)
     coords = {"patient": np.arange(len(data["observed"])), "feature": design.names()}
     with pm.Model(coords=coords) as model:
-        features = pm.Data("features", data["features"], dims=("patient", "feature"))
+        # Reading the features is most of a gradient's cost, and this order and single precision,
+        # which pm.Data would widen, cut it to a third.
+        features = pytensor.shared(data["features"], "features")
+        model.register_data_var(features, dims=("feature", "patient"))
         observed = pm.Data("observed", data["observed"], dims="patient")
         amplitude = pm.Data("amplitude", data["amplitude"], dims="feature")
         block = pm.Data("block", data["block"], dims="feature")
@@ -82,7 +86,7 @@ def risk_model(design: Design, data: dict[str, Floats], priors: Priors | None = 
 
         intercept = add_prior(priors, "intercept")
         coefficient = whitened_normal("coefficient", spread, data, dims="feature")
-        log_odds = intercept + features @ coefficient
+        log_odds = intercept + coefficient.astype("float32") @ features
         pm.Deterministic("risk", pm.math.sigmoid(log_odds), dims="patient")
         pm.Bernoulli("outcome", logit_p=log_odds, observed=observed, dims="patient")
     return model

@@ -1,0 +1,183 @@
+"""Time and peak memory of every public call and command, on small and large cohorts.
+
+    python -m benchmarks.speed
+    python -m benchmarks.speed --only 'study-300' --only commands --redo
+
+A setting is a workflow, a number of patients and, if not the default, of draws a chain. Each runs
+in a new process on all cores, so run this on an idle machine. Times are wall-clock seconds. Memory
+is the process's peak up to the end of that call. All data are synthetic.
+"""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import bayesseq as bs
+from bayesseq.cohort.synthetic_trials import synthetic_trial
+from benchmarks import runner
+from benchmarks.cohorts import MODELS
+from benchmarks.runner import Row, Task, table
+
+SIZES = ("300", "10000", "100000")
+SETTINGS = (
+    *(f"{workflow}-{size}" for workflow in ("study", "trial") for size in (*SIZES, "300-10000")),
+    "commands",
+)
+COVARIATES = [f"x{number}" for number in range(1, 11)]
+SLOW_ABOVE = (
+    10_000  # patients beyond which calls that refit, or hold draws by patients, are skipped
+)
+DECIDED = 1_000_000
+
+
+class Stopwatch:
+    """Calls a function and keeps a row of its time and the peak memory so far."""
+
+    def __init__(self) -> None:
+        self.rows: list[Row] = []
+
+    def __call__(self, name: str, function: Callable[..., Any], *given: Any, **options: Any) -> Any:
+        start = time.perf_counter()
+        result = function(*given, **options)
+        who = resource.RUSAGE_CHILDREN if function is _command else resource.RUSAGE_SELF
+        megabytes = resource.getrusage(who).ru_maxrss / (
+            2**20 if sys.platform == "darwin" else 1024
+        )
+        self.rows.append({"call": name, "wall": time.perf_counter() - start, "peak": megabytes})
+        return result
+
+
+def _study(timed: Stopwatch, patients: int, draws: int, folder: Path) -> None:
+    study, cohort = bs.synthetic.prostate_study(), bs.synthetic.prostate(patients, seed=7)
+    fit = timed("fit", bs.fit, study, cohort, draws=draws, seed=1)
+    front = timed("front", fit.front)
+    protocol = timed("protocol", fit.protocol, budget=2000)
+    timed("report", bs.report, fit, folder / "report.html", protocol=protocol, front=front)
+    timed("front, surface", fit.front, max_reach="surface")
+    timed("scorecard", fit.protocol, budget=2000, form="scorecard")
+    timed("compare", fit.compare)
+    timed("owl_rules", fit.owl_rules, budget=2000)
+    timed("prior_sensitivity", fit.prior_sensitivity, front.isel(budget=[8]))
+    timed("decide", protocol.decide, cohort)
+    timed("evaluate", protocol.evaluate, cohort)
+    timed("save", fit.save, folder / "results.nc")
+    timed("load", bs.load, folder / "results.nc")
+    timed("plug_in", bs.baselines.plug_in, study, cohort, budget=2000)
+    timed("build_model", bs.build_model, study, cohort)
+    if patients <= SLOW_ABOVE and draws == 1000:
+        timed("cross_validate", bs.cross_validate, study, cohort, budget=2000, seed=1)
+        risk = timed("risk", fit.risk)["risk"].isel(step=-1)
+        timed("from_draws", bs.from_draws, study, cohort, risk, seed=1)
+
+
+def _trial(timed: Stopwatch, patients: int, draws: int, folder: Path) -> None:
+    trial = bs.Trial(outcome="outcome", arm="arm", treatment="new", covariates=COVARIATES)
+    data = synthetic_trial("circle", patients, covariates=len(COVARIATES), seed=1)
+    fit = timed("fit", bs.fit, trial, data, draws=draws, seed=1)
+    rule = timed("rule", fit.rule)
+    rules = timed("owl_rules", fit.owl_rules)
+    timed("report", bs.report, fit, folder / "report.html", rule=rule, rules=rules)
+    timed("owl_rules, Gaussian", fit.owl_rules, kernel="gaussian")
+    timed("decide", rule.decide, data)
+    timed("evaluate", rule.evaluate, data)
+    timed("save", fit.save, folder / "results.nc")
+    timed("load", bs.load, folder / "results.nc")
+
+
+def _command(folder: Path, *arguments: object) -> None:
+    with (folder / "output").open("w") as output:
+        subprocess.run(
+            [sys.executable, *map(str, arguments)], cwd=folder, stdout=output, check=True
+        )
+
+
+def _commands(timed: Stopwatch, folder: Path) -> None:
+    def bayesseq(name: str, *arguments: object) -> None:
+        timed(name, _command, folder, "-m", "bayesseq", *arguments)
+
+    bayesseq("--help", "--help")
+    bayesseq("demo", "demo", "--out", "demo")
+    for size in (300, 10_000, DECIDED):
+        bs.synthetic.prostate(size, seed=7).to_csv(folder / f"{size}.csv", index=False)
+    bayesseq(
+        "run, 10,000 rows", "run", MODELS / "prostate.toml", "--data", "10000.csv", "--out", "run"
+    )
+    bayesseq("evaluate, 10,000 rows", "evaluate", "demo/protocol.json", "10000.csv")
+    for size in (300, DECIDED):
+        bayesseq(f"decide, {size:,} rows", "decide", "demo/protocol.json", f"{size}.csv")
+    decisions = pd.read_csv(folder / "output")
+    timed(
+        f"pandas reads those {DECIDED:,} rows and writes that result",
+        lambda: (
+            pd.read_csv(folder / f"{DECIDED}.csv"),
+            decisions.to_csv(folder / "out", index=False),
+        ),
+    )
+
+
+def _in_this_process(setting: str) -> list[Row]:
+    workflow, *numbers = setting.split("-")
+    timed = Stopwatch()
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="default"):
+        if workflow == "commands":
+            _commands(timed, Path(folder))
+        else:
+            patients, draws, *_ = (*map(int, numbers), 1000)
+            (_study if workflow == "study" else _trial)(timed, patients, draws, Path(folder))
+    return timed.rows
+
+
+def measure(task: Task) -> list[Row]:
+    """One row for each call."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(_in_this_process, task.setting).result()
+
+
+def workflow_table(results: pd.DataFrame, workflow: str) -> str:
+    """Seconds and peak megabytes by size, and what ten times the patients or draws costs."""
+    rows = results[results["setting"].str.startswith(workflow)].set_index(["call", "setting"])
+
+    def ratio(call: str, large: str, small: str) -> str:
+        keys = [(call, f"{workflow}-{size}") for size in (large, small)]
+        if not set(keys) <= set(rows.index):
+            return "–"
+        return f"{rows.loc[keys[0], 'wall'] / rows.loc[keys[1], 'wall']:.1f}"
+
+    return table(
+        {
+            "Call": call,
+            **{
+                f"{int(size):,} patients": "{wall:.2f} s, {peak:.0f} MB".format(**rows.loc[key])
+                for size in SIZES
+                if (key := (call, f"{workflow}-{size}")) in rows.index
+            },
+            "10 × patients": ratio(call, SIZES[2], SIZES[1]),
+            "10 × draws": ratio(call, "300-10000", "300"),
+        }
+        for call in rows.index.unique("call")
+    )
+
+
+def main() -> None:
+    options = runner.parser(__doc__).parse_args()
+    tasks = runner.plan({(setting, "default"): 1 for setting in SETTINGS}, options)
+    results = runner.run("speed", measure, tasks, options)
+    for workflow in ("study", "trial"):
+        print(f"## A {workflow}\n", workflow_table(results, workflow), sep="\n")
+    commands = results[results["setting"] == "commands"]
+    lines = ({"Command": row.call, "Seconds": f"{row.wall:.2f}"} for row in commands.itertuples())
+    print("## Commands\n", table(lines), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

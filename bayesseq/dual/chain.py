@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesseq.arrays import Floats, Ints
-from bayesseq.compiled import kernel
+from bayesseq.compiled import inner_kernel, kernel
 
 __all__ = ["CLIP", "Chains", "Layout", "build_chains", "chain_batches"]
 
@@ -61,6 +61,10 @@ def build_chains(log_odds: Floats, weights: Floats, layout: Layout) -> Chains:
         np.zeros((draws, steps - 1, states, states)),
     )
     _build(np.clip(log_odds, -CLIP, CLIP), weights, layout, chains)
+    mass = chains.mass
+    mass[:, 0] /= mass[:, 0].sum(axis=1, keepdims=True)
+    for t in range(steps - 1):
+        mass[:, t + 1] = np.vecmat(mass[:, t], chains.transition[:, t])
     return chains
 
 
@@ -77,7 +81,6 @@ def chain_batches(
 @kernel
 def _build(log_odds: Floats, weights: Floats, layout: Layout, chains: Chains) -> None:
     steps, draws, patients = log_odds.shape
-    sizes = layout.nodes * layout.strata
     state = np.empty((steps, patients), dtype=np.int64)
     for draw in range(draws):
         weight, grid, risk = weights[draw], chains.log_odds[draw], chains.risk[draw]
@@ -91,9 +94,10 @@ def _build(log_odds: Floats, weights: Floats, layout: Layout, chains: Chains) ->
             if t < layout.discrete:
                 _place_atoms(z, weight, layout.group[t], grid[t, :count], state[t], mass[t])
             else:
-                grid[t, :count] = np.linspace(low, max(high, low + 1e-6), count)
+                for node in range(count):
+                    grid[t, node] = low + max(high - low, 1e-6) * node / (count - 1)
                 _place_on_grid(z, weight, layout.group[t], grid[t, :count], state[t], mass[t])
-            for at in range(sizes[t]):
+            for at in range(count * layout.strata[t]):
                 risk[t, at] = 1 / (1 + np.exp(-grid[t, at % count]))
 
         for t in range(steps - 1):
@@ -115,10 +119,11 @@ def _build(log_odds: Floats, weights: Floats, layout: Layout, chains: Chains) ->
                     transition[t],
                 )
         for t in range(steps - 2, -1, -1):
-            _tilt(transition[t], risk[t, : sizes[t]], risk[t + 1, : sizes[t + 1]])
-        mass[0] /= mass[0].sum()
-        for t in range(steps - 1):
-            mass[t + 1] = np.dot(mass[t], transition[t])
+            size, size_next = (
+                layout.nodes[t] * layout.strata[t],
+                layout.nodes[t + 1] * layout.strata[t + 1],
+            )
+            _tilt(transition[t], risk[t, :size], risk[t + 1, :size_next])
 
 
 @kernel
@@ -141,7 +146,7 @@ def _place_atoms(
         state[i] = place[atom[i]]
 
 
-@kernel
+@inner_kernel
 def _place_on_grid(
     z: Floats, weight: Floats, stratum: Ints, nodes: Floats, state: Ints, mass: Floats
 ) -> None:
@@ -225,19 +230,18 @@ def _closeness(nodes: Floats, bandwidth: float, borrowing: float) -> Floats:
     count = len(nodes)
     closeness = np.empty((count, count))
     # The floor gives nodes far from any patient the distribution of the whole stratum.
-    by_distance = np.exp(-0.5 * np.minimum(((nodes - nodes[0]) / bandwidth) ** 2, 50.0))
     for a in range(count):
-        if borrowing:
-            for b in range(count):
-                distance = min(((nodes[a] - nodes[b]) / bandwidth) ** 2, 50.0)
-                closeness[a, b] = 1.0 if a == b else borrowing * np.exp(-0.5 * distance)
-        else:
-            for b in range(count):
-                closeness[a, b] = by_distance[abs(a - b)]
+        for b in range(count):
+            if a and not borrowing:
+                closeness[a, b] = closeness[0, abs(a - b)]
+            else:
+                distance = (nodes[a] - nodes[b]) / bandwidth
+                weight = np.exp(-0.5 * min(distance * distance, 50.0))
+                closeness[a, b] = weight * borrowing if borrowing and a != b else weight
     return closeness
 
 
-@kernel
+@inner_kernel
 def _tilt(transition: Floats, risk: Floats, risk_next: Floats) -> None:
     """Normalise each row and make its mean risk the state's own.
 
@@ -270,7 +274,7 @@ def _tilt(transition: Floats, risk: Floats, risk_next: Floats) -> None:
         risk[state] = cases * scale
 
 
-@kernel
+@inner_kernel
 def _seed_nearest(row: Floats, risk_next: Floats, target: float, sign: float) -> float:
     """Put a trace of weight on the nearest state to one side of `target`; return its leverage."""
     nearest, distance = -1, np.inf

@@ -5,8 +5,12 @@ from difflib import get_close_matches
 from typing import Any
 
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph.traversal import ancestors
+from pymc.printing import str_for_dist
+from pymc.pytensorf import constant_fold
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor import TensorVariable
 
 from bayesseq.errors import InputError
@@ -38,8 +42,22 @@ def add_prior(priors: Priors, name: str, dims: str | None = None) -> Any:
 
 
 def describe_priors(model: pm.Model) -> str:
-    """The model's free variables and their priors, one to a line."""
-    return "\n".join(variable.str_repr(formatting="plain") for variable in model.free_RVs)
+    """The model's free variables and their priors, one to a line. A gamma shows shape and scale."""
+    return "\n".join(_describe_prior(variable) for variable in model.free_RVs)
+
+
+def _describe_prior(variable: TensorVariable) -> str:
+    """PyMC's description, with numbers for derived parameters, such as a gamma's ``1 / beta``."""
+    node = variable.owner
+    inputs = [
+        pt.constant(constant_fold([value])[0])
+        if value.owner and all(isinstance(leaf, Constant) for leaf in graph_inputs([value]))
+        else value
+        for value in node.inputs
+    ]
+    folded = node.clone_with_new_inputs(inputs, strict=False).outputs[variable.index]
+    folded.name = variable.name
+    return str_for_dist(folded, formatting="plain")
 
 
 def top_level_log_prior(model: pm.Model, posterior: xr.Dataset) -> xr.Dataset:

@@ -1,6 +1,9 @@
 """The groups that ArviZ's model checks need."""
 
-from collections.abc import Callable
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -64,9 +67,24 @@ def prior_sensitivity(risk: RiskDraws, log_prior: xr.Dataset, result: xr.Dataset
         "log_prior": log_prior,
         "log_likelihood": over_draws(risk.shape, {"outcome": ((), total)}),
     }
-    with np.errstate(all="ignore"):
+    with _quiet_arviz():
         summary = arviz_stats.psense_summary(xr.DataTree.from_dict(groups))
     return summary.dropna()
+
+
+@contextmanager
+def _quiet_arviz() -> Iterator[None]:
+    """Hold back ArviZ's own deprecations, and its advice, which the table's diagnosis repeats."""
+    logger = logging.getLogger("arviz_stats.psense")
+    disabled, logger.disabled = logger.disabled, True
+    try:
+        with (
+            np.errstate(all="ignore"),
+            warnings.catch_warnings(action="ignore", category=FutureWarning),
+        ):
+            yield
+    finally:
+        logger.disabled = disabled
 
 
 def _log_likelihood(table: Completed, draws: Ints) -> Floats:

@@ -5,20 +5,17 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from bayesseq.arrays import Bools, Ints
 from bayesseq.baselines import plug_in
 from bayesseq.baselines.common import problem_of
 from bayesseq.baselines.smoothers import ESTIMATORS
-from bayesseq.cohort import Cohort, Study, TableSource, find_column, load_cohort, read_table
-from bayesseq.cohort.levels import read_levels
-from bayesseq.cohort.limits import check_limit
-from bayesseq.cohort.messages import counted, name_rows, quoted, suggest
+from bayesseq.cohort import Cohort, Study, TableSource
+from bayesseq.cohort.folds import Fold, load_grouped, plan_folds
+from bayesseq.cohort.messages import counted, quoted, suggest
 from bayesseq.draws import resolve_seed
 from bayesseq.errors import ConvergenceWarning, InputError
 from bayesseq.parallel import map_tasks
@@ -27,7 +24,6 @@ from bayesseq.rules import observed
 from bayesseq.rules.intervals import tails
 from bayesseq.rules.paths import ACTIONS, TEST
 from bayesseq.rules.protocol import LOTTERY, Protocol
-from bayesseq.rules.treatment_scores import assign_folds
 from bayesseq.sequential.fit import Fit
 from bayesseq.sequential.fitting import fit_study
 
@@ -36,7 +32,6 @@ if TYPE_CHECKING:
 
 __all__ = ["CrossValidation", "cross_validate", "held_out", "summarise"]
 
-MAX_FITS = 2_000
 METHODS = ("protocol", *ESTIMATORS)
 
 
@@ -77,13 +72,6 @@ class CrossValidation:
         if self.folds.index.levshape[1] == 1 and self.folds.index.levshape[2] <= 10:
             tables.append(_readable(self.folds.droplevel("repeat")))
         return "\n\n".join([heading, *tables, *self.notes])
-
-
-class _Fold(NamedTuple):
-    repeat: int
-    name: int | str
-    held_out: Bools
-    seed: int
 
 
 def cross_validate(
@@ -137,11 +125,11 @@ def cross_validate(
             "cross_validate needs a Study. A treatment rule's performance is already cross-fitted."
         )
     seed = resolve_seed(seed)
-    patients, groups = _load(study, cohort, by)
+    patients, groups = load_grouped(study, cohort, by)
     # Refuse a bad limit or probability before any fit.
     problem_of(study, patients.outcome, budget, max_reach)
     tails(ci_prob)
-    plan = _plan(patients.outcome, groups, folds, repeats, seed)
+    plan = plan_folds(patients.outcome, groups, folds, repeats, seed)
     limit = {"budget": budget, "max_reach": max_reach}
     procedure = _procedure(
         study, limit, [methods] if isinstance(methods, str) else methods, options
@@ -172,66 +160,6 @@ def cross_validate(
         seed,
         (*_caveats(per_fold, len(plan)), *patients.notes),
     )
-
-
-class _Groups(NamedTuple):
-    codes: Ints
-    names: list[str]
-
-
-def _load(
-    study: Study, data: TableSource | Cohort, by: str | None
-) -> tuple[Cohort, _Groups | None]:
-    if by is None:
-        return load_cohort(study, data), None
-    if isinstance(data, Cohort):
-        raise InputError(f"by={quoted(by)} needs the table itself: pass a DataFrame or a path.")
-    table = read_table(data, [by, study.outcome, *study.columns])
-    cohort = load_cohort(study, table)
-    cells = find_column(table, by).iloc[cohort.rows]
-    levels = read_levels(cells)
-    if (blank := levels.codes < 0).any():
-        raise InputError(
-            f"by: column {quoted(by)} is blank in {name_rows(cells.index[blank])}. "
-            "Fill it in, or remove those rows."
-        )
-    if len(levels.keys) < 2:
-        raise InputError(
-            f"by: column {quoted(by)} is {quoted(levels.spellings[0])} for every patient in the "
-            "study, so no group can be held out. Choose another column, or check `where`."
-        )
-    return cohort, _Groups(levels.codes, levels.spellings)
-
-
-def _plan(
-    outcome: Ints, groups: _Groups | None, folds: int | None, repeats: int, seed: int
-) -> list[_Fold]:
-    units = len(outcome) if groups is None else len(groups.names)
-    count = folds if folds is not None else 5 if groups is None else units
-    if not isinstance(count, Integral) or not 2 <= count <= units:
-        raise InputError(f"folds must be a whole number from 2 to {units:,}, not {quoted(count)}.")
-    if not isinstance(repeats, Integral) or repeats < 1:
-        raise InputError(f"repeats must be a whole number of at least 1, not {quoted(repeats)}.")
-    check_limit(count * repeats, MAX_FITS, "fits", "Use fewer folds or repeats.")
-    one_each = groups is not None and count == units
-    if one_each and repeats > 1:
-        raise InputError("With one fold for each group every repeat is the same; use repeats=1.")
-
-    rng, plan = np.random.default_rng(seed), []
-    for repeat in range(1, repeats + 1):
-        if groups is None:
-            assigned = assign_folds(outcome == 1, count, rng)
-        else:
-            assigned = groups.codes if one_each else (rng.permutation(units) % count)[groups.codes]
-        for fold in range(count):
-            name = groups.names[fold] if groups and one_each else fold + 1
-            if not np.ptp(outcome[assigned != fold]):
-                raise InputError(
-                    f"Without fold {quoted(name)} the patients left all have the same outcome, so "
-                    "there is nothing to train on. Choose other folds."
-                )
-            plan.append(_Fold(repeat, name, assigned == fold, int(rng.integers(2**31))))
-    return plan
 
 
 # Takes the training patients and a seed; gives each method's rule, and whether its fit converged.
@@ -290,7 +218,7 @@ def _estimate(
     return {name: rules[name] for name in methods}
 
 
-def _run_fold(study: Study, cohort: Cohort, procedure: _Procedure, fold: _Fold) -> pd.DataFrame:
+def _run_fold(study: Study, cohort: Cohort, procedure: _Procedure, fold: Fold) -> pd.DataFrame:
     training, testing = cohort.take(~fold.held_out), cohort.take(fold.held_out)
     try:
         rules = procedure(training, fold.seed)

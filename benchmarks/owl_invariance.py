@@ -8,7 +8,9 @@ import warnings
 import bayesseq as bs
 from bayesseq.cohort.synthetic_trials import synthetic_trial
 from benchmarks import runner
-from benchmarks.owl_scale import TRIAL
+
+COVARIATES = [f"x{number}" for number in range(1, 11)]
+TRIAL = bs.Trial(outcome="outcome", arm="arm", treatment="new", covariates=COVARIATES)
 
 
 def measure(task):

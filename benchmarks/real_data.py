@@ -18,7 +18,7 @@ import pandas as pd
 import bayesseq as bs
 from bayesseq.baselines.smoothers import ESTIMATORS
 from bayesseq.cohort import Cohort, load_cohort
-from bayesseq.rules.treatment_scores import assign_folds
+from bayesseq.cohort.folds import assign_folds
 from bayesseq.validation import held_out, summarise
 from benchmarks import runner
 from benchmarks.cohorts import example

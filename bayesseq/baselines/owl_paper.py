@@ -8,6 +8,7 @@ import pandas as pd
 from bayesseq.arrays import Bools, Floats
 from bayesseq.basis import Basis
 from bayesseq.cohort import TableSource, Trial, TrialData, load_trial, read_table
+from bayesseq.cohort.folds import assign_folds
 from bayesseq.cohort.limits import check_limit
 from bayesseq.cohort.messages import quoted
 from bayesseq.draws import resolve_seed
@@ -15,7 +16,7 @@ from bayesseq.errors import InputError
 from bayesseq.owl import Solution, check_gaps, solve_kernel, solve_linear
 from bayesseq.rules.treatment_evaluation import evaluation_data
 from bayesseq.rules.treatment_parts import Boundary, Kernel, check_kernel, gaussian_kernel
-from bayesseq.rules.treatment_scores import assign_folds, check_arms, propensities
+from bayesseq.rules.treatment_scores import check_arms, propensities
 
 __all__ = ["OwlRule", "owl"]
 

@@ -9,12 +9,12 @@ from scipy.special import expit
 from bayesseq.arrays import Bools, Floats, Ints
 from bayesseq.basis import Basis
 from bayesseq.cohort import Trial, TrialData
+from bayesseq.cohort.folds import assign_folds
 from bayesseq.cohort.messages import counted, name_rows, quoted
 from bayesseq.errors import InputError
 
 __all__ = [
     "Scores",
-    "assign_folds",
     "check_arms",
     "doubly_robust",
     "net_benefit",
@@ -62,12 +62,6 @@ def doubly_robust(
         control + ~data.treated * (data.outcome - control) / (1 - propensity),
         treatment + data.treated * (data.outcome - treatment) / propensity,
     )
-
-
-def assign_folds(treated: Bools, count: int, rng: np.random.Generator) -> Ints:
-    """Number folds that share each arm evenly, whichever arm is called the treatment."""
-    order = np.lexsort((rng.random(len(treated)), treated != treated[0]))
-    return np.argsort(order) % count
 
 
 def check_arms(data: TrialData) -> None:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesseq.arrays import Bools, Floats, Ints
+from bayesseq.cohort.folds import assign_folds
 from bayesseq.draws import map_blocks
 from bayesseq.rules.treatment_parts import Boundary, Evidence, Kernel
-from bayesseq.rules.treatment_scores import Scores, assign_folds, doubly_robust, net_benefit
+from bayesseq.rules.treatment_scores import Scores, doubly_robust, net_benefit
 from bayesseq.treatment.effects import Effects, evenly
 from bayesseq.treatment.learning import Learner, Tuning
 

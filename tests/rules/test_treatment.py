@@ -6,12 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import bayesseq as bs
 from bayesseq.cohort.synthetic_trials import synthetic_trial
-from bayesseq.rules.treatment_scores import assign_folds
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesseq.ConvergenceWarning")
 
@@ -169,12 +166,3 @@ def test_deciding_imports_nothing_heavy():
     )
     command = [sys.executable, "-c", script, SAVED / "treatment-rule-v1.json"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "\n"
-
-
-@given(arms=st.lists(st.booleans(), min_size=1, max_size=60), count=st.integers(2, 10))
-def test_folds_share_each_arm_evenly_whatever_its_name(arms, count):
-    treated = np.array(arms)
-    folds = assign_folds(treated, count, np.random.default_rng(0))
-    assert np.array_equal(folds, assign_folds(~treated, count, np.random.default_rng(0)))
-    for arm in (treated, ~treated):
-        assert np.ptp(np.bincount(folds[arm], minlength=count)) <= 1

@@ -19,7 +19,7 @@ from bayesseq.cohort import Study, Trial
 from bayesseq.cohort.messages import counted
 from bayesseq.cohort.sample import Sample
 from bayesseq.report.plots.style import GREY, INK, interval_name
-from bayesseq.rules.wording import amount
+from bayesseq.rules.wording import amount, chance, count
 
 __all__ = ["Page", "Plot", "is_synthetic", "render"]
 
@@ -89,23 +89,15 @@ def _svg(name: str, plot: Plot) -> Markup:
     return Markup(_GROUP_IDS.sub("<g", text[text.index("<svg") :]))
 
 
-def _count(value: float) -> str:
-    return f"{value:z,.1f}" if 0 < abs(value) < 9.95 else f"{value:z,.0f}"
-
-
-def _chance(value: float) -> str:
-    return "over 99%" if value > 0.99 else "under 1%" if value < 0.01 else f"{value:.0%}"
-
-
 _STYLES: dict[str, Callable[[float], str]] = {
     "percent": "{:z.1%}".format,
     "points": lambda value: f"{100 * value:+z.1f}",
-    "count": _count,
+    "count": count,
     "amount": amount,
     "total": lambda value: amount(float(f"{value:.4g}")),
     "ratio": "{:z.2f}".format,
     "score": "{:z.3f}".format,
-    "chance": _chance,
+    "chance": chance,
 }
 
 

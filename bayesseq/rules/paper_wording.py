@@ -10,7 +10,7 @@ from bayesseq.cohort import Column
 from bayesseq.rules.paper_stages import Card, CardStage, Clauses, Condition, CutoffStage
 from bayesseq.rules.paths import REFER, RULE_OUT
 
-__all__ = ["card_conditions", "card_rows", "cutoff_conditions", "score_formula"]
+__all__ = ["card_conditions", "card_rows", "cutoff_conditions", "score_formula", "sentences"]
 
 _COMPARED = {
     "below": "below {}",
@@ -47,7 +47,7 @@ def card_conditions(stage: CardStage, columns: Sequence[Column]) -> dict[int, st
     for band, label in labelled:
         for action, proviso in bands.drawn(band):
             phrases.setdefault(action, []).append(label + proviso)
-    return _sentences(subject, phrases)
+    return sentences(subject, phrases, any(bands.tested))
 
 
 def score_formula(card: Card, columns: Sequence[Column]) -> str:
@@ -97,11 +97,15 @@ def cutoff_conditions(stage: CutoffStage, columns: Sequence[Column]) -> dict[int
         high = _End(values[last if last % 2 else min(last + 1, len(values) - 1)], bool(last % 2))
         labels = column.levels[first : last + 1] or [_span(low, high)]
         phrases.setdefault(action, []).extend(labels)
-    return _sentences(column.name, phrases)
+    return sentences(column.name, phrases)
 
 
-def _sentences(subject: str, phrases: Mapping[int, list[str]]) -> dict[int, str]:
-    return {action: f"{subject} is {' or '.join(listed)}" for action, listed in phrases.items()}
+def sentences(
+    subject: str, phrases: Mapping[int, list[str]], lottery: bool = False
+) -> dict[int, str]:
+    """Join each action's phrases. Beside lottery numbers, the subject must be repeated."""
+    either = f", or if {subject} is " if lottery else " or "
+    return {action: f"{subject} is {either.join(listed)}" for action, listed in phrases.items()}
 
 
 def _clauses(clauses: Clauses, columns: Sequence[Column]) -> str:

@@ -9,7 +9,12 @@ import numpy as np
 from bayesseq.arrays import Floats
 from bayesseq.rules.intervals import interval
 from bayesseq.rules.paper_stages import CardStage, CutoffStage
-from bayesseq.rules.paper_wording import card_conditions, cutoff_conditions, score_formula
+from bayesseq.rules.paper_wording import (
+    card_conditions,
+    cutoff_conditions,
+    score_formula,
+    sentences,
+)
 from bayesseq.rules.paths import REFER, RULE_OUT, TEST
 from bayesseq.rules.regions import Region, marker_regions
 from bayesseq.rules.stages import Bands, RiskStage, probability
@@ -22,10 +27,12 @@ __all__ = [
     "amount",
     "chance",
     "conditions",
+    "count",
     "describe",
     "formula",
     "instruction",
     "per_thousand",
+    "percent",
     "steps_used",
 ]
 
@@ -41,6 +48,23 @@ def amount(value: float) -> str:
 def chance(value: float) -> str:
     """A probability, never shown as certain."""
     return "over 99%" if value > 0.99 else "under 1%" if value < 0.01 else f"{value:.0%}"
+
+
+def count(value: float) -> str:
+    """A number of patients in 1,000, with decimals where it is small."""
+    return f"{value:z,.{_decimals(value, 0)}f}"
+
+
+def percent(value: float) -> str:
+    """A risk, with more decimals near 0 and 1, so that a rare disease's cut-offs differ."""
+    return f"{value:z.{max(_decimals(100 * min(value, 1 - value), 1), 1)}%}"
+
+
+def _decimals(value: float, otherwise: int) -> int:
+    """Enough for two significant digits, up to four decimals."""
+    if not 0 < abs(value) < 9.95:
+        return otherwise
+    return min(1 - int(np.floor(np.log10(abs(value)))), 4)
 
 
 def aim(protocol: "Protocol") -> str:
@@ -155,8 +179,8 @@ def _expectations(protocol: "Protocol", ci_prob: float) -> list[list[str]]:
         "Sensitivity": estimate(draws["tpr"], "{:.1%}".format),
         "False-positive rate": estimate(draws["fpr"], "{:.1%}".format),
         "Cost per patient": estimate(draws["expected_cost"], amount),
-        "Missed cases per 1,000": estimate(missed, "{:.0f}".format),
-        "Needless referrals per 1,000": estimate(needless, "{:.0f}".format),
+        "Missed cases per 1,000": estimate(missed, count),
+        "Needless referrals per 1,000": estimate(needless, count),
     }
     counts = definition.counts
     basis = (
@@ -174,7 +198,13 @@ def _expectations(protocol: "Protocol", ci_prob: float) -> list[list[str]]:
 
 
 def _significant(value: float) -> str:
-    return np.format_float_positional(value, precision=4, fractional=False, trim="-")
+    """Four digits or more, never rounded onto a plainer number, which patients may well have."""
+    text = ""
+    for digits in range(4, 11):
+        text = np.format_float_positional(value, digits, fractional=False, trim="-")
+        if "." in text and len(text.lstrip("-0.").replace(".", "")) == digits:
+            break
+    return text
 
 
 def _by_level(stage: RiskStage, name: str, levels: Sequence[str]) -> dict[int, str]:
@@ -184,8 +214,7 @@ def _by_level(stage: RiskStage, name: str, levels: Sequence[str]) -> dict[int, s
     for level, band in zip(levels, np.searchsorted(bands.cuts, log_odds), strict=True):
         for action, proviso in bands.drawn(band):
             found.setdefault(action, []).append(level + proviso)
-    either = f", or if {name} is " if any(bands.tested) else " or "
-    return {action: f"{name} is {either.join(listed)}" for action, listed in found.items()}
+    return sentences(name, found, any(bands.tested))
 
 
 def _span(region: Region, style: Callable[[float], str]) -> str:
@@ -200,7 +229,7 @@ def _by_region(name: str, regions: Sequence[Region]) -> dict[int, str]:
     found: dict[int, list[str]] = {}
     for region in regions:
         found.setdefault(region.action, []).append(_span(region, _significant))
-    return {action: f"{name} is {' or '.join(spans)}" for action, spans in found.items()}
+    return sentences(name, found)
 
 
 def _by_risk(strata: Sequence[Bands]) -> dict[int, str]:
@@ -210,6 +239,6 @@ def _by_risk(strata: Sequence[Bands]) -> dict[int, str]:
         subgroup = f" in subgroup {number}" if len(strata) > 1 else ""
         for band in range(len(bands.actions)):
             for action, proviso in bands.drawn(band):
-                span = _span(Region(edges[band], edges[band + 1], action), "{:.1%}".format)
+                span = _span(Region(edges[band], edges[band + 1], action), percent)
                 found.setdefault(action, []).append(span + proviso + subgroup)
-    return {action: f"the risk is {' or '.join(spans)}" for action, spans in found.items()}
+    return sentences("the risk", found, any(strata[0].tested))

@@ -9,9 +9,10 @@ from bayesseq.arrays import Floats
 from bayesseq.convergence import Convergence
 from bayesseq.dual import FPR, TPR
 from bayesseq.errors import InputError
-from bayesseq.rules.paths import REFER
+from bayesseq.rules.paths import REFER, RULE_OUT
 from bayesseq.rules.protocol import Counts, Definition, Protocol, Request, Stage
-from bayesseq.rules.stages import Score
+from bayesseq.rules.stages import Score, probability
+from bayesseq.rules.wording import percent
 from bayesseq.sequential.assurance import Assured, assured_rule, patients_needed
 from bayesseq.sequential.family import Candidate, Family
 from bayesseq.sequential.pathway import Pathway
@@ -22,6 +23,7 @@ from bayesseq.sequential.risk import RiskDraws
 __all__ = ["adopt", "as_protocol", "family_for"]
 
 _TURN = 0.5  # a marker's effect must both rise and fall by this many log-odds to be called so
+_OUT_OF_ORDER = 0.05  # the share of each verdict that may overlap the other in risk unremarked
 
 
 def family_for(pathway: Pathway, request: Request) -> Family:
@@ -50,6 +52,8 @@ def adopt(pathway: Pathway, request: Request, convergence: Convergence) -> Proto
         )
     notes = [
         *_lottery_notes(family, request, chosen),
+        *_tie_notes(pathway, chosen),
+        *_order_notes(pathway, chosen.rule),
         *_strata_notes(pathway),
         *_shape_notes(pathway.scored[-1].score, pathway.subsets.values),
     ]
@@ -101,7 +105,7 @@ def _size_notes(
     who, fallback = ("cases", "refers") if problem.rules_out else ("controls", "rules out")
     needed = patients_needed(problem.allowance, assurance)
     unaided = patients_needed(problem.allowance, assurance, prior_lapses=1.0)
-    asked = f"the target with {assurance:.0%} assurance"
+    asked = f"the target with {100 * assurance:g}% assurance"
     if count < needed:
         yield (
             f"Too few {who}: showing {asked} needs at least {needed}, and the cohort has {count}. "
@@ -136,6 +140,32 @@ def _lottery_notes(family: Family, request: Request, chosen: Assured[Candidate])
         f"take the {name} from {chosen.rule.outcomes[at]:.0%} to {other.outcomes[at]:.0%}; ask "
         "for that with lottery=True."
     )
+
+
+def _tie_notes(pathway: Pathway, chosen: Assured[Candidate]) -> Iterator[str]:
+    share = max((tie.share for tie in pathway.ties if not tie.step), default=0)
+    if share and np.ptp(chosen.rule.paths.action) == 0:
+        yield (
+            f"{share:.0%} of patients have the same result at "
+            f"{pathway.problem.study.steps[0].name}, and a rule must treat them alike, whereas the "
+            "front may split them. A limit that lets them all have further tests may do far better."
+        )
+
+
+def _order_notes(pathway: Pathway, rule: Candidate) -> Iterator[str]:
+    """Where results come in a few large groups, the best rule need not follow the risk."""
+    action, last, _ = rule.paths
+    if not pathway.mean_chain[1].discrete or np.ptp(action) == 0:
+        return
+    risk = probability(np.choose(last, [scored.log_odds for scored in pathway.scored]))
+    referred = np.quantile(risk[action == REFER], _OUT_OF_ORDER)
+    ruled_out = np.quantile(risk[action == RULE_OUT], 1 - _OUT_OF_ORDER)
+    if ruled_out > 1.25 * referred:
+        yield (
+            f"The protocol refers some patients at a risk of {percent(referred)} and rules out "
+            f"others at {percent(ruled_out)}, because a group with equal results is too large to "
+            "rule out whole or to test within the limit. A higher limit may remove this."
+        )
 
 
 def _strata_notes(pathway: Pathway) -> Iterator[str]:

@@ -8,13 +8,15 @@ from bayesseq.arrays import Bools, Floats
 from bayesseq.dual import Chains, Program, Solution, cutoffs, solve
 from bayesseq.rules.paths import REFER, RULE_OUT, TEST, Paths
 from bayesseq.rules.stages import Bands, RiskStage, apply_bands
-from bayesseq.sequential.pathway import Pathway
+from bayesseq.sequential.pathway import Pathway, Tie
 from bayesseq.sequential.performance import mean_outcomes
 
 __all__ = ["Candidate", "Family"]
 
 _ADJUSTMENTS = 10
 _BRANCHES = 60
+_ENUMERATED = 4  # atoms at a step, up to which the search is not cut short
+_WORTH_PATCHWORK = 0.02  # in error, or in spending
 _WHOLE = 1 - 1e-5
 
 type AllBands = tuple[tuple[Bands, ...], ...]
@@ -121,8 +123,27 @@ class Family:
         return candidate, bounds, error
 
     def _solve_whole(self, program: Program, bounds: Floats) -> Solution:
-        """Solve so that equal patients are treated alike: branch and bound on split atoms."""
-        best, best_value = None, np.inf
+        """Solve so that equal patients are treated alike.
+
+        Among many atoms a search that is cut short ends on a patchwork, so cut-offs are tried
+        first, and kept unless a patchwork is clearly better.
+        """
+        best, value = None, np.inf
+        if np.any(self._layout.nodes[: self._layout.discrete] > _ENUMERATED):
+            best, value = self._search(program, bounds, best, value, by_cutoffs=True)
+        best, _ = self._search(program, bounds, best, value - _WORTH_PATCHWORK, by_cutoffs=False)
+        assert best is not None
+        return best
+
+    def _search(
+        self,
+        program: Program,
+        bounds: Floats,
+        best: Solution | None,
+        best_value: float,
+        by_cutoffs: bool,
+    ) -> tuple[Solution | None, float]:
+        """Branch and bound on split atoms and ties, for a solution better than the `best`."""
         _, steps, states = self._chain.risk.shape
         stack: list[Bools] = [np.zeros((steps, 3, states), dtype=bool)]
         stack[0][-1, TEST] = True
@@ -133,14 +154,14 @@ class Family:
             visited += 1
             value = solution.outcomes[0, 0] @ program.objective + 1e3 * solution.violation[0, 0]
             if value < best_value - 1e-9:
-                branches = self._branches(solution, barred)
+                branches = self._branches(solution, barred, by_cutoffs)
+                branches = branches or self._sides(solution, barred)
                 stack += branches
                 if not branches:
                     best, best_value = solution, value
-        assert best is not None
-        return best
+        return best, best_value
 
-    def _branches(self, solution: Solution, barred: Bools) -> list[Bools]:
+    def _branches(self, solution: Solution, barred: Bools, by_cutoffs: bool) -> list[Bools]:
         """The two ways to settle the first split atom, the likelier last."""
         for step in range(self._layout.discrete):
             shares = _shares(self._chain, solution, step)
@@ -150,7 +171,12 @@ class Family:
             partly_tested &= not (self.lottery and step == 0)
             for atom in np.flatnonzero(both_verdicts | partly_tested)[:1]:
                 first, second = barred.copy(), barred.copy()
-                if partly_tested[atom]:
+                if partly_tested[atom] and by_cutoffs:
+                    over = TEST if taken[RULE_OUT, atom] else REFER
+                    group, count = slice(atom, atom + 1), shares.shape[1]
+                    first, second = _either_side(barred, step, over, group, 0, count)
+                    second_likelier = shares[:over, atom].sum() > 0.5
+                elif partly_tested[atom]:
                     first[step, TEST, atom] = second[step, [RULE_OUT, REFER], atom] = True
                     second_likelier = shares[TEST, atom] > 0.5
                 else:
@@ -158,7 +184,27 @@ class Family:
                     first[step, REFER, : atom + 1] = second[step, RULE_OUT, atom:] = True
                     second_likelier = shares[REFER, atom] > shares[RULE_OUT, atom]
                 branches = [first, second] if second_likelier else [second, first]
-                return [branch for branch in branches if not branch.all(axis=1).any()]
+                return _viable(branches, barred)
+        return []
+
+    def _sides(self, solution: Solution, barred: Bools) -> list[Bools]:
+        """The two ways to settle the first cut-off that parts a tie, the likelier last."""
+        for tie in self.pathway.ties:
+            nodes = self._chain.log_odds[0, tie.step, : self._chain.nodes[tie.step]]
+            first, last = _tied_nodes(nodes, tie)
+            found = cutoffs(self._chain, solution, tie.stratum)
+            shares = _shares(self._chain, solution, tie.step, tie.stratum)[:, first : last + 1]
+            start, margin = tie.stratum * len(nodes), 0.49 * (nodes[1] - nodes[0])
+            for over, cuts in ((TEST, found.lower), (REFER, found.upper)):
+                cut, under = cuts[0, 0, tie.step], shares[:over].sum(axis=0)
+                clear_below = cut < nodes[first] - margin and under.max() < 1 - _WHOLE
+                clear_above = cut > nodes[last] + margin and under.min() > _WHOLE
+                if clear_below or clear_above:
+                    continue
+                tied = slice(start + first, start + last + 1)
+                sides = _either_side(barred, tie.step, over, tied, start, len(nodes))
+                if sides := _viable(sides if under.mean() > 0.5 else sides[::-1], barred):
+                    return sides
         return []
 
     def _bands(self, solution: Solution) -> AllBands:
@@ -178,9 +224,32 @@ class Family:
         )
 
 
-def _shares(chain: Chains, solution: Solution, step: int) -> Floats:
+def _either_side(
+    barred: Bools, step: int, over: int, group: slice, start: int, count: int
+) -> list[Bools]:
+    """Put the cut-off under the action `over` below a group of states, or above it.
+
+    The group's stratum has `count` states from `start`.
+    """
+    below, above = barred.copy(), barred.copy()
+    below[step, :over, group.start : start + count] = above[step, over:, start : group.stop] = True
+    return [below, above]
+
+
+def _viable(branches: list[Bools], barred: Bools) -> list[Bools]:
+    """The branches that bar something new, and leave every state an action."""
+    return [b for b in branches if (b != barred).any() and not b.all(axis=1).any()]
+
+
+def _tied_nodes(nodes: Floats, tie: Tie) -> tuple[int, int]:
+    """The first and last nodes over which the chain spreads a tie: two, or four once it moves."""
+    above, spread = int(np.searchsorted(nodes, tie.log_odds)), 2 if tie.step else 1
+    return max(above - spread, 0), min(above + spread, len(nodes)) - 1
+
+
+def _shares(chain: Chains, solution: Solution, step: int, stratum: int = 0) -> Floats:
     """The share of each node that gets each action, (action, node)."""
-    nodes = slice(chain.nodes[step])
+    nodes = slice(stratum * chain.nodes[step], (stratum + 1) * chain.nodes[step])
     ruled_out, referred = (
         solution.ruled_out[0, 0, step, nodes],
         solution.referred[0, 0, step, nodes],

@@ -17,12 +17,13 @@ from bayesseq.sequential.projection import Projection, histories
 from bayesseq.sequential.risk import Completed, RiskDraws
 from bayesseq.sequential.strata import find_strata
 
-__all__ = ["Pathway", "Scored", "StepDraws", "Subsets", "step_draws"]
+__all__ = ["Pathway", "Scored", "StepDraws", "Subsets", "Tie", "step_draws"]
 
 _FEWEST_NODES, _MOST_NODES, _MOST_ATOMS = 24, 128, 64
 _SPACING = 4.0  # of nodes, over √patients: about the posterior sd of a patient's log-odds
 _LARGE = 20_000
 _PATIENTS_PER_ATOM = 10
+_TIED_SHARE = 0.05  # equal patients in a smaller group than this move no rule far
 _WORTH_STRATA = 0.01  # the fall in error, at some budget, for which a protocol is made more complex
 _TRIAL_SPENDING = (0.05, 0.1, 0.2, 0.35, 0.5)
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread evenly
@@ -37,6 +38,15 @@ class Scored(NamedTuple):
     score: Score
     log_odds: Floats
     held_out: Floats
+
+
+class Tie(NamedTuple):
+    """Many patients with equal results, at a step whose other results are too many to list."""
+
+    step: int
+    stratum: int
+    log_odds: float
+    share: float
 
 
 class Subsets:
@@ -126,6 +136,20 @@ class Pathway:
                 break
             atoms.append(atom)
         return atoms
+
+    @cached_property
+    def ties(self) -> list[Tie]:
+        """The large groups that no cut-off can part, such as those below a limit of detection."""
+        values, ties = self.subsets.values[: len(self.risk.cohort)], []
+        least = max(_PATIENTS_PER_ATOM, _TIED_SHARE * len(values))
+        for step in range(len(self._atoms), len(self.known)):
+            history = histories(values, self.subsets.columns(self.known[step]))
+            _, rows, counts = np.unique(history, return_index=True, return_counts=True)
+            for row, count in zip(rows[counts >= least], counts[counts >= least], strict=True):
+                stratum = self.mean_chain[1].group[step, row]
+                log_odds = self.scored[step].log_odds[row]
+                ties.append(Tie(step, stratum, log_odds, count / len(values)))
+        return ties
 
     @cached_property
     def strata(self) -> list[Strata | None]:

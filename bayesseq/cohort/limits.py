@@ -1,4 +1,4 @@
-"""The largest inputs that are accepted."""
+"""The most extreme inputs that are accepted."""
 
 from bayesseq.errors import InputError
 
@@ -8,6 +8,7 @@ MAX_TABLE_COLUMNS = 20_000
 MAX_COLUMNS = 200
 MAX_LEVELS = 50
 MAX_STEPS = 8
+MIN_PREVALENCE = 0.001  # of either outcome; rarer risks fall off the end of the solver's grid
 MAX_FILE_BYTES = 2_000_000_000
 MAX_WORKBOOK_BYTES = 200_000_000
 MAX_STUDY_FILE_BYTES = 1_000_000

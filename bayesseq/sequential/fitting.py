@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
+from scipy.special import logit
 
 from bayesseq.arrays import Floats
 from bayesseq.basis import Basis
 from bayesseq.cohort import Cohort, Study, TableSource, impute, load_cohort
+from bayesseq.cohort.limits import MIN_PREVALENCE
 from bayesseq.cohort.messages import quoted
 from bayesseq.convergence import assess
 from bayesseq.draws import resolve_seed, single_blas_thread
@@ -149,6 +151,13 @@ def _prepare(study: Study, data: TableSource | Cohort, link: str) -> tuple[Cohor
     if not np.any(np.nanmax(cohort.values, axis=0) > np.nanmin(cohort.values, axis=0)):
         raise InputError("Every test's column is constant, so there is nothing to decide by.")
     outcome = cohort.outcome.astype(float)
+    prevalence = study.prevalence or outcome.mean()
+    if (nearest := np.clip(prevalence, MIN_PREVALENCE, 1 - MIN_PREVALENCE)) != prevalence:
+        raise InputError(
+            f"The prevalence is {prevalence:.4g}, and the limit is {nearest:g}. Fit with "
+            f"prevalence={nearest:g}: the rule, its error rates and its cost hardly differ beyond "
+            "that. Then give `evaluate` the true prevalence, for predictive values."
+        )
     return cohort, Basis.fit(cohort.columns, cohort.values, smooth=link == "gp", outcome=outcome)
 
 
@@ -197,22 +206,44 @@ def _in_cohort_order(draws: xr.DataArray, cohort: Cohort) -> xr.DataArray:
 
 
 def _checked_risks(draws: ArrayLike, cohort: Cohort) -> Floats:
+    if isinstance(draws, xr.Dataset | xr.DataTree):
+        raise InputError('Give the draws of one variable, such as trace.posterior["risk"].')
     risk = np.asarray(draws)
     if risk.ndim != 3 or risk.shape[2] != len(cohort) or risk[..., :1].size < 2:
         raise InputError(
             f"Draws of the risk must have the shape (chain, draw, {len(cohort)}), with a column "
             f"for each patient kept, in the table's order, not {risk.shape}."
         )
-    if risk.dtype.kind != "f" or not 0 <= risk.min() <= risk.max() <= 1:
+    probabilities = risk.dtype.kind == "f" and 0 <= risk.min() <= risk.max() <= 1
+    if not probabilities or np.isin(risk[0], (0, 1)).all():
         raise InputError(
             "Draws of the risk must be probabilities from 0 to 1, not outcomes, log-odds or NaN."
         )
-    mean, cases = risk.mean(axis=(0, 1)), cohort.outcome == 1
-    if mean[cases].mean() - mean[~cases].mean() < -3 * mean.std() * np.sqrt(
-        1 / cases.sum() + 1 / (~cases).sum()
-    ):
+    _check_against_outcomes(risk.mean(axis=(0, 1), dtype=float), cohort.outcome)
+    return risk
+
+
+def _check_against_outcomes(mean: Floats, outcome: Floats) -> None:
+    """Refuse mean risks that are grossly, and beyond chance, at odds with the outcomes."""
+    share, centred = outcome.mean(), mean - mean.mean()
+    noise = np.sqrt(share * (1 - share))
+    # Regressed on calibrated risks, the outcomes have a slope of 1.
+    length = np.linalg.norm(centred)
+    slope, error = (centred @ outcome / length**2, noise / length) if length > 1e-6 else (1, 1)
+    if slope < -3 * error:
         raise InputError(
             "These risks are lower for the patients with the outcome than for the others. Check "
             "which outcome the model predicts, and `positive`."
         )
-    return risk
+    if slope < min(3 * error, 1 - 4 * error):
+        raise InputError(
+            "These risks are unrelated to the patients' outcomes. Check that the draws and the "
+            "table have the patients in the same order, and that any labels on the draws are the "
+            "table's identifiers."
+        )
+    far = abs(logit(mean.mean()) - logit(share)) > np.log(3)
+    if far and abs(mean.mean() - share) > 5 * noise / np.sqrt(len(mean)):
+        raise InputError(
+            f"These risks average {mean.mean():.3g}, but {share:.3g} of the patients have the "
+            "outcome. Give the risks in this sample; a study's `prevalence` is applied afterwards."
+        )

@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from bayesseq.arrays import Bools, Floats
+from bayesseq.basis import Basis
 from bayesseq.cohort import Coding, Column, Study, TableSource, encode, read_table
 from bayesseq.cohort.levels import read_levels
+from bayesseq.cohort.messages import name_cells, quoted, warn
 from bayesseq.cohort.records import Record
 from bayesseq.cohort.study import Amount, Number, Proportion
 from bayesseq.cohort.tables import column_if_present
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 __all__ = ["Counts", "Definition", "Price", "Protocol", "Request", "Stage", "by_draw"]
 
 LOTTERY = Column(name="lottery", kind="numeric")
+_WILD = 10  # times the width of the training range, beyond its ends
 _NO_CARD = 'This protocol is not a scorecard. Ask for one with fit.protocol(form="scorecard").'
 
 type Stage = Annotated[RiskStage | CardStage | CutoffStage, Field(discriminator="kind")]
@@ -212,7 +215,10 @@ class Protocol:
         """
         self.convergence.warn()
         table = read_table(patients, self.study.columns)
-        return decisions(self.study, self.paths(self.encode(table)), table.index)
+        values = self.encode(table)
+        if isinstance(first := self.definition.stages[0], RiskStage):
+            _warn_if_wild(first.score.basis, values, table.index)
+        return decisions(self.study, self.paths(values), table.index)
 
     def evaluate(
         self,
@@ -309,6 +315,20 @@ def by_draw(
         if np.size(values)
     }
     return over_draws(shape, variables, {"later_step": later} if later else {}, convergence.attrs())
+
+
+def _warn_if_wild(basis: Basis, values: Floats, index: pd.Index) -> None:
+    """Point out values, such as -999, that are likelier to be codes or in other units."""
+    for column, scale, own in zip(basis.columns, basis.scales, values.T, strict=False):
+        ends = scale.knots or (scale.centre - 3 * scale.spread, scale.centre + 3 * scale.spread)
+        room = _WILD * (ends[-1] - ends[0])
+        wild = (own < ends[0] - room) | (own > ends[-1] + room)
+        if room and not column.levels and wild.any():
+            warn(
+                f"Column {quoted(column.name)} has {name_cells(pd.Series(own, index), wild)}, far "
+                "beyond the training patients' values, and taken as a true result. Check the "
+                'units, and leave blank any code for "missing".'
+            )
 
 
 def _any_result(table: pd.DataFrame, columns: list[Column]) -> Bools:

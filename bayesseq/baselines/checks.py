@@ -47,6 +47,7 @@ def coefficients(
         the resamples' `mean`, `lower` and `upper`. When step 1 of several is one numeric column,
         component "cut_off" has its two thresholds; an empty region is the edge of the range.
     """
+    _check_plug_in(rule)
     if rule.smoothed.estimator != "linear":
         raise InputError('Only estimator="linear" has coefficients; a local one has none.')
     if not isinstance(bootstrap, Integral) or bootstrap < 0:
@@ -63,6 +64,11 @@ def coefficients(
     draws = np.array([list(_terms(refit).values()) for refit in refits])
     lower, upper = np.quantile(draws, quantiles, axis=0)
     return table.assign(mean=draws.mean(axis=0), lower=lower, upper=upper)
+
+
+def _check_plug_in(rule: object) -> None:
+    if not isinstance(rule, PlugIn):
+        raise InputError(f"This needs a rule from plug_in, not {type(rule).__name__}.")
 
 
 def _resample(cohort: Cohort, rng: np.random.Generator) -> Cohort:
@@ -161,6 +167,7 @@ def outlier_check(
     level
         The quantile of the chi-squared distribution above which to flag.
     """
+    _check_plug_in(rule)
     if not 0 < level < 1:
         raise InputError(f"level must be above 0 and below 1, not {level!r}.")
     parts = rule.smoothed.parts

@@ -14,7 +14,7 @@ from bayesseq.cohort.messages import quoted
 from bayesseq.draws import resolve_seed
 from bayesseq.errors import InputError
 from bayesseq.owl import Solution, check_gaps, solve_kernel, solve_linear
-from bayesseq.rules.treatment_evaluation import evaluation_data
+from bayesseq.rules.treatment_evaluation import try_out
 from bayesseq.rules.treatment_parts import Boundary, Kernel, check_kernel, gaussian_kernel
 from bayesseq.rules.treatment_scores import check_arms, propensities
 
@@ -54,11 +54,10 @@ class OwlRule:
 
     def value(self, patients: TableSource) -> float:
         """The paper's estimate: the inverse-weighted mean outcome of those who followed it."""
-        trial = self.data.trial
-        table = read_table(patients, (trial.outcome, trial.arm, *trial.columns))
-        data = evaluation_data(trial, self.data.arm_labels, self.data.coding, table, None)
-        treat = self.boundary.score(self.boundary.read(table.iloc[data.rows])) > 0
-        propensity, _ = propensities(data, data.values, np.random.default_rng(0))
+        trained = self.data
+        data, propensity, treat, _ = try_out(
+            self.boundary, trained.trial, trained.arm_labels, trained.coding, patients
+        )
         return float(_value(data.outcome, data.treated, propensity, treat))
 
     def __repr__(self) -> str:

@@ -14,7 +14,7 @@ from bayesseq.cohort.study import Study
 from bayesseq.cohort.tables import TableSource, find_column, read_table
 from bayesseq.errors import InputError
 
-__all__ = ["Fold", "Groups", "assign_folds", "load_grouped", "plan_folds"]
+__all__ = ["Fold", "Groups", "assign_folds", "grouping", "load_grouped", "plan_folds"]
 
 MAX_FITS = 2_000
 
@@ -41,6 +41,13 @@ def assign_folds(side: Bools, count: int, rng: np.random.Generator) -> Ints:
     return np.argsort(order) % count
 
 
+def grouping(by: str | None) -> list[str]:
+    """The column to group by, if any, as a list of names to read."""
+    if by is not None and not isinstance(by, str):
+        raise InputError(f"by must be the name of one column, not {quoted(by)}.")
+    return [by] if by else []
+
+
 def load_grouped(
     study: Study, data: TableSource | Cohort, by: str | None
 ) -> tuple[Cohort, Groups | None]:
@@ -49,7 +56,7 @@ def load_grouped(
         return load_cohort(study, data), None
     if isinstance(data, Cohort):
         raise InputError(f"by={quoted(by)} needs the table itself: pass a DataFrame or a path.")
-    table = read_table(data, [by, study.outcome, *study.columns])
+    table = read_table(data, [*grouping(by), study.outcome, *study.columns])
     cohort = load_cohort(study, table)
     cells = find_column(table, by).iloc[cohort.rows]
     levels = read_levels(cells)

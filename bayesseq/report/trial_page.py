@@ -1,6 +1,5 @@
 """What the report of a trial shows."""
 
-import math
 from functools import partial
 
 import xarray as xr
@@ -10,7 +9,7 @@ from bayesseq.report import plots, tables
 from bayesseq.report.plots.owl import by_importance
 from bayesseq.report.rendering import Page, Plot, is_synthetic
 from bayesseq.rules.treatment import TreatmentRule
-from bayesseq.rules.treatment_text import _arms, finding, recommendation
+from bayesseq.rules.treatment_text import arm_names, decimals, finding, recommendation
 from bayesseq.treatment.fit import TrialFit
 
 __all__ = ["trial_page"]
@@ -37,7 +36,7 @@ def trial_page(
     tables.check_draws(rules, shape, "rules")
     results = {"performance": rule.performance, "rules": rules, "importance": fit.importance()}
 
-    control, treatment = _arms(rule)
+    control, treatment = arm_names(rule)
     groups = {"Treatment": data.treated, "Control": ~data.treated}
     importance = tables.summarise(results["importance"], ci_prob, "covariate")
     made = {
@@ -59,10 +58,7 @@ def trial_page(
         lines = rules if rule.kernel == "linear" else None
         shown["boundary"] = Plot(partial(plots.owl_boundary, fit, rule, rules=lines), (7.6, 4.2))
 
-    # Two figures of the average effect's interval set the decimals of everything.
-    average = made["performance"].iloc[0]
-    width = average["average_effect_upper"] - average["average_effect_lower"]
-    digits = max(0, 1 - math.floor(math.log10(width or 1.0)))
+    digits = decimals(rule, ci_prob)
     facts = {
         "fit": fit,
         "spec": fit.trial,

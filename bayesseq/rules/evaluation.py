@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.arrays import Floats, Ints
-from bayesseq.cohort import Study, TableSource, encode_outcome, find_column, read_table
+from bayesseq.cohort import Study, TableSource, Trial, encode_outcome, find_column, read_table
+from bayesseq.cohort.folds import grouping
 from bayesseq.cohort.levels import read_levels
 from bayesseq.cohort.limits import MAX_LEVELS, check_limit
 from bayesseq.cohort.messages import counted, quoted
@@ -27,7 +28,7 @@ from bayesseq.rules.wording import WIDTH, amount, chance, steps_used
 if TYPE_CHECKING:
     from bayesseq.rules.protocol import Protocol
 
-__all__ = ["Evaluation", "evaluate"]
+__all__ = ["Evaluation", "evaluate", "groups_of"]
 
 _ALL = "all"
 _SMALLER_IS_BETTER = ("fpr", "expected_cost")
@@ -132,7 +133,7 @@ def evaluate(
     ordered = study.model_copy(update={"steps": study.steps[: steps_used(protocol)]})
     sampled = observed.counts_of(outcome, paths.action).sum(axis=1)
     sample = _Sample(ordered, outcome, paths, assumed, sampled)
-    groups = _groups(study, table, by)
+    groups = groups_of(study, table, by)
     rows = [_measures(sample, members, tail) for members in groups.values()]
     result = pd.DataFrame(rows, pd.Index(list(groups), name=by))
     flows = {name: _flow(sample, members) for name, members in groups.items()}
@@ -160,9 +161,7 @@ def _assumed_prevalence(study: Study, given: object) -> float | None:
 
 
 def _read_patients(study: Study, data: TableSource, by: str | None) -> pd.DataFrame:
-    if by is not None and not isinstance(by, str):
-        raise InputError(f"by must be the name of one column, not {quoted(by)}.")
-    table = read_table(data, [study.outcome, *study.columns, *([by] if by else [])])
+    table = read_table(data, [study.outcome, *study.columns, *grouping(by)])
     table = table.loc[table.notna().any(axis="columns").to_numpy()]
     if not len(table):
         raise InputError("The table has a header but no patients.")
@@ -171,12 +170,12 @@ def _read_patients(study: Study, data: TableSource, by: str | None) -> pd.DataFr
     return table
 
 
-def _groups(study: Study, table: pd.DataFrame, by: str | None) -> dict[str, Ints]:
+def groups_of(spec: Study | Trial, table: pd.DataFrame, by: str | None) -> dict[str, Ints]:
     """The positions of everyone, then of each group's patients."""
     groups: dict[str, Ints] = {_ALL: np.arange(len(table))}
     if by is None:
         return groups
-    levels = read_levels(find_column(table, by), study.codes_for(by))
+    levels = read_levels(find_column(table, by), spec.codes_for(by))
     check_limit(len(levels.keys), 4 * MAX_LEVELS, f"groups in {quoted(by)}", "Band it first.")
     for code, name in (*enumerate(levels.spellings), (-1, "(missing)")):
         if len(members := np.flatnonzero(levels.codes == code)):

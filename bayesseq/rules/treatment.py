@@ -7,14 +7,17 @@ import pandas as pd
 from pydantic import model_validator
 from scipy.special import ndtr, ndtri
 
-from bayesseq.cohort import Coding, Column, TableSource, Trial, read_table
+from bayesseq.arrays import Floats
+from bayesseq.cohort import Coding, Column, TableSource, Trial, encode, read_table
+from bayesseq.cohort.messages import listing, warn
+from bayesseq.cohort.tables import column_if_present
 from bayesseq.convergence import Convergence
 from bayesseq.errors import InputError
 from bayesseq.files import PathLike
 from bayesseq.rules.intervals import interval, tails
 from bayesseq.rules.saving import write_json
 from bayesseq.rules.stages import Part
-from bayesseq.rules.treatment_evaluation import evaluation_data, observed_performance
+from bayesseq.rules.treatment_evaluation import observed_performance, try_out
 from bayesseq.rules.treatment_parts import MEASURES, Boundary, EffectCurve, Evidence
 from bayesseq.rules.treatment_scores import net_benefit
 from bayesseq.rules.treatment_text import describe
@@ -134,15 +137,15 @@ class TreatmentRule(Part):
         DataFrame
             On the patients' index: `arm`; the `effect` of treatment less control, with
             `effect_lower` and `effect_upper`; and `prob_better`, the probability that treatment is
-            better by more than `min_benefit`. A blank in a covariate that the rule `uses` is
-            refused; a blank in another leaves all but the arm blank.
+            better by more than `min_benefit`. A covariate that the rule `uses` must be filled in;
+            where another is blank or absent, all but the arm is blank.
         """
         width = ndtri(tails(ci_prob)[1])
         self.convergence.warn()
         table = read_table(patients, self.trial.covariates)
         values = self.boundary.read(table)
         arm = pd.array(self.arm_labels, dtype="str").take((self.boundary.score(values) > 0) * 1)
-        effect, sd = self.curve.moments(values)
+        effect, sd = self.curve.moments(self._with_unused(values, table))
         bounds = np.array([effect, effect - width * sd, effect + width * sd])
         effect, lower, upper = np.clip(bounds, -1, 1) if self.coding.binary else bounds
         better = ndtr(net_benefit(self.trial, bounds[0]) / np.maximum(sd, 1e-150))
@@ -154,13 +157,15 @@ class TreatmentRule(Part):
         self,
         patients: TableSource,
         by: str | None = None,
-        *,
         ci_prob: float = 0.9,
+        *,
         propensity: float | str | None = None,
     ) -> pd.DataFrame:
         """Estimate how the frozen rule performs in another trial of the same two arms.
 
         On the patients that the rule was learnt from, this flatters it: use `performance`.
+        Patients who lack the outcome, the arm or a covariate that the rule `uses` are left out,
+        with a warning. Other columns are needed only to estimate propensities.
 
         Parameters
         ----------
@@ -178,12 +183,10 @@ class TreatmentRule(Part):
         """
         tail = tails(ci_prob)[1]
         self.convergence.warn()
-        wanted = (self.trial.outcome, self.trial.arm, *self.trial.columns)
-        table = read_table(patients, wanted)
-        data = evaluation_data(self.trial, self.arm_labels, self.coding, table, propensity)
-        kept = table.iloc[data.rows]
-        treat = self.boundary.score(self.boundary.read(kept)) > 0
-        return observed_performance(data, treat, self.evidence.constant_treats, kept, by, tail)
+        tried = try_out(
+            self.boundary, self.trial, self.arm_labels, self.coding, patients, propensity, by
+        )
+        return observed_performance(tried, self.evidence.constant_treats, by, tail)
 
     def save(self, path: PathLike) -> None:
         """Write the rule as JSON, which holds no patient's row."""
@@ -192,6 +195,18 @@ class TreatmentRule(Part):
     def describe(self, ci_prob: float = 0.9) -> str:
         """The rule and its evidence in plain words."""
         return describe(self, ci_prob)
+
+    def _with_unused(self, values: Floats, table: pd.DataFrame) -> Floats:
+        """Fill in the covariates that bear on the effect alone."""
+        absent = []
+        for position, column in enumerate(self.columns):
+            if column_if_present(table, column.name) is None:
+                absent.append(column.name)
+            elif position not in self.boundary.used:
+                values[:, [position]] = encode(table, [column])
+        if absent:
+            warn(f"The table lacks {listing(absent)}, so it gets arms but no estimates of effects.")
+        return values
 
     def __str__(self) -> str:
         return self.describe()

@@ -1,58 +1,107 @@
 """The performance of a frozen treatment rule in other patients."""
 
+from dataclasses import replace
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from bayesseq.arrays import Bools, Floats
-from bayesseq.cohort import Coding, Trial, TrialData, find_column, load_trial
-from bayesseq.cohort.levels import read_levels
-from bayesseq.cohort.limits import MAX_LEVELS, check_limit
-from bayesseq.cohort.messages import quoted
+from bayesseq.arrays import Bools, Floats, Ints
+from bayesseq.cohort import Coding, TableSource, Trial, TrialData, impute, load_trial, read_table
+from bayesseq.cohort.folds import grouping
+from bayesseq.cohort.labels import name_key
+from bayesseq.cohort.messages import counted, listing, name_rows, warn
 from bayesseq.cohort.tables import column_if_present
+from bayesseq.rules.evaluation import groups_of
+from bayesseq.rules.treatment_parts import Boundary
 from bayesseq.rules.treatment_scores import check_arms, propensities, ridge_scores
 
-__all__ = ["evaluation_data", "observed_performance"]
+__all__ = ["Tried", "observed_performance", "try_out"]
 
 
-def evaluation_data(
+class Tried(NamedTuple):
+    """Another trial's patients, with complete values, and whom a rule would treat."""
+
+    data: TrialData
+    propensity: Floats
+    treat: Bools
+    groups: dict[str, Ints]
+
+
+def try_out(
+    boundary: Boundary,
     trial: Trial,
     arm_labels: tuple[str, str],
     coding: Coding,
-    table: pd.DataFrame,
-    propensity: float | str | None,
-) -> TrialData:
-    """Read another trial's arms and outcome as in training. Its gaps are never imputed."""
-    keys = trial.model_dump()
-    keys["control"], keys["treatment"] = arm_labels
-    if coding.binary:
-        keys |= {"positive": coding.positive, "negative": coding.negative}
-    elif trial.declared_kind(trial.outcome) is None:
-        keys["numeric"] = (*trial.numeric, trial.outcome)
-    if propensity is not None or isinstance(trial.propensity, float):
-        keys["propensity"] = propensity
-    if trial.missing == "impute":
-        keys["missing"] = "drop"
-    if trial.id and column_if_present(table, trial.id) is None:
-        keys["id"] = None
-    data = load_trial(Trial(**keys), table)
+    patients: TableSource,
+    propensity: float | str | None = None,
+    by: str | None = None,
+) -> Tried:
+    """Read another trial's arms and outcome as in training, and apply a boundary to it.
+
+    Columns that neither the rule nor the propensities need only narrow the intervals. So they may
+    be absent, and their gaps are filled without sight of the arm or the outcome.
+    """
+    table = read_table(patients, [trial.outcome, trial.arm, *trial.columns, *grouping(by)])
+    if propensity is None and isinstance(trial.propensity, str):
+        propensity = trial.propensity
+    used = [trial.columns[position] for position in boundary.used]
+    needed = list(trial.columns) if propensity == "estimate" else used
+    keys = _definition(trial, coding, table, needed, propensity)
+    data = load_trial(Trial(control=arm_labels[0], treatment=arm_labels[1], **keys), table)
+    if (lacking := np.isnan(data.values[:, : len(needed)])).any():
+        blank = lacking.any(axis=1)
+        warn(
+            f"Left out {counted(int(blank.sum()), 'patient')} with a blank in "
+            f"{listing(np.compress(lacking.any(axis=0), needed).tolist())}: "
+            f"{name_rows(table.index[data.rows[blank]])}."
+        )
+        data = data.take(~blank)
     check_arms(data)
-    return data
+    rng, blind = np.random.default_rng(0), np.empty((len(data), 0))
+    data = replace(data, values=impute(data.values, data.columns, blind, rng))
+    kept = table.iloc[data.rows]
+    treat = boundary.score(boundary.read(kept)) > 0
+    return Tried(data, propensities(data, data.values, rng)[0], treat, groups_of(trial, kept, by))
 
 
-def observed_performance(
-    data: TrialData, treat: Bools, constant: bool, table: pd.DataFrame, by: str | None, tail: float
-) -> pd.DataFrame:
-    """Doubly robust estimates with t intervals, overall and in each group of the column `by`."""
-    groups = [("all", np.ones(len(data), dtype=bool))]
-    if by is not None:
-        levels = read_levels(find_column(table, by), data.trial.codes_for(by))
-        check_limit(len(levels.keys), 4 * MAX_LEVELS, f"groups in {quoted(by)}", "Band it first.")
-        groups += [(name, levels.codes == code) for code, name in enumerate(levels.spellings)]
-        groups += [("(missing)", levels.codes < 0)] * bool((levels.codes < 0).any())
-    rng = np.random.default_rng(0)
-    propensity, _ = propensities(data, data.values, rng)
-    scores = ridge_scores(data, data.values, propensity, rng)
+def _definition(
+    trial: Trial, coding: Coding, table: pd.DataFrame, needed: list[str], propensity: object
+) -> dict[str, Any]:
+    """The trial's keys for this table: the `needed` columns, then the others that it has."""
+
+    def has(name: str) -> bool:
+        cells = column_if_present(table, name)
+        return cells is not None and bool(cells.notna().any())
+
+    spare = [name for name in trial.columns if name not in needed and has(name)]
+    columns = [*needed, *spare] or trial.covariates
+    known = set(map(name_key, (*columns, trial.outcome, trial.arm, propensity)))
+    keys: dict[str, Any] = {
+        "outcome": trial.outcome,
+        "arm": trial.arm,
+        "covariates": columns,
+        "larger_is_better": trial.larger_is_better,
+        "min_benefit": trial.min_benefit,
+        "propensity": propensity,
+        "missing": "impute",
+        "id": trial.id if trial.id and has(trial.id) else None,
+        "categorical": [name for name in trial.categorical if name_key(name) in known],
+        "numeric": [name for name in trial.numeric if name_key(name) in known],
+        "missing_codes": {k: v for k, v in trial.missing_codes.items() if name_key(k) in known},
+    }
+    if coding.binary:
+        return keys | {"positive": coding.positive, "negative": coding.negative}
+    if trial.declared_kind(trial.outcome) is None:
+        keys["numeric"].append(trial.outcome)
+    return keys
+
+
+def observed_performance(tried: Tried, constant: bool, by: str | None, tail: float) -> pd.DataFrame:
+    """Doubly robust estimates with t intervals, overall and in each group."""
+    data, propensity, treat, groups = tried
+    scores = ridge_scores(data, data.values, propensity, np.random.default_rng(0))
     measures = {
         "value": scores.value(treat),
         "gain_over_constant": scores.gain(data.trial, treat, constant),
@@ -60,10 +109,10 @@ def observed_performance(
         "average_effect": scores.effect,
     }
     rows = []
-    for _, members in groups:
+    for members in groups.values():
         # A group that one arm barely reached says nothing of that arm.
         informative = np.bincount(data.treated[members], minlength=2).min() >= 2
-        row: dict[str, float] = {"patients": int(members.sum())}
+        row: dict[str, float] = {"patients": len(members)}
         for name, by_patient in measures.items():
             known = informative or name == "share_treated"
             bounds = _interval(by_patient[members], tail) if known else np.full(3, np.nan)
@@ -71,7 +120,7 @@ def observed_performance(
                 bounds = np.clip(bounds, 0, 1)
             row |= dict(zip((name, f"{name}_lower", f"{name}_upper"), bounds, strict=True))
         rows.append(row)
-    return pd.DataFrame(rows, pd.Index([name for name, _ in groups], name=by))
+    return pd.DataFrame(rows, pd.Index(list(groups), name=by))
 
 
 def _interval(values: Floats, tail: float) -> Floats:

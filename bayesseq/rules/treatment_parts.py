@@ -1,6 +1,6 @@
 """What a saved treatment rule is made of. No part holds a patient's row."""
 
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ __all__ = [
     "Boundary",
     "EffectCurve",
     "Evidence",
+    "Inequality",
     "Kernel",
     "check_kernel",
     "gaussian_kernel",
@@ -37,6 +38,8 @@ MEASURES = (
     "tailoring_gain",
 )
 _CHUNK = 20_000
+_DECIMALS = 3  # of a written rule, where its weightiest term has a spread of 1 to 10
+_TIE = 1e-8
 
 
 def check_kernel(kernel: str, *others: str) -> None:
@@ -51,6 +54,15 @@ def gaussian_kernel(points: Floats, centres: Floats) -> Floats:
     exponent -= 0.5 * (points**2).sum(axis=1)[:, None]
     exponent -= 0.5 * (centres**2).sum(axis=1)
     return np.exp(exponent, out=exponent)
+
+
+class Inequality(NamedTuple):
+    """Treat where ``scale * (terms @ factors - cut)`` is above zero. The `first` factor is 1."""
+
+    scale: float
+    factors: pd.Series
+    first: int
+    cut: float
 
 
 class Boundary(Part):
@@ -79,15 +91,17 @@ class Boundary(Part):
         return list(dict.fromkeys(term[0].column for term in self.basis.terms))
 
     def read(self, table: pd.DataFrame) -> Floats:
-        """Encode patients' covariates, and refuse a blank that the score needs."""
-        columns = self.basis.columns
-        values = encode(table, columns, required=[column.name for column in columns])
-        for position in self.used:
-            if (blank := np.isnan(values[:, position])).any():
+        """Encode the columns that the score needs, and refuse a blank there. The rest are NaN."""
+        columns = [self.basis.columns[position] for position in self.used]
+        needed = encode(table, columns, required=[column.name for column in columns])
+        for column, blank in zip(columns, np.isnan(needed).T, strict=True):
+            if blank.any():
                 raise InputError(
-                    f"The rule needs {quoted(columns[position].name)}, which is blank in "
+                    f"The rule needs {quoted(column.name)}, which is blank in "
                     f"{name_rows(table.index[blank])}. Fill it in, or leave those patients out."
                 )
+        values = np.full((len(table), len(self.basis.columns)), np.nan)
+        values[:, self.used] = needed
         return values
 
     def score(self, values: Floats) -> Floats:
@@ -104,11 +118,56 @@ class Boundary(Part):
         """A linear score's intercept, and its slope for each unit of a column or for a level."""
         origin = np.array([[-1.0 if column.levels else 0.0 for column in self.basis.columns]])
         probes = np.repeat(origin, len(self.basis.terms) + 1, axis=0)
-        for probe, ((column, order),) in zip(probes[1:], self.basis.terms, strict=True):
-            probe[column] = order if self.basis.columns[column].levels else 1.0
-        intercept, *moved = self.score(probes)
-        slopes = pd.Series(np.array(moved) - intercept, self.basis.names(), name="slope")
-        return float(intercept), slopes
+        steps = [self.basis.scales[column].spread for ((column, _),) in self.basis.terms]
+        for probe, ((column, order),), step in zip(
+            probes[1:], self.basis.terms, steps, strict=True
+        ):
+            probe[column] = order if self.basis.columns[column].levels else step
+        features = self.basis.features(probes)
+        slopes = np.diag(features[1:] - features[0]) / steps * self.weights * self.slopes
+        return float(self.score(origin)[0]), pd.Series(slopes, self.basis.names(), name="slope")
+
+    def inequality(self) -> Inequality:
+        """A linear score in round numbers, and in the units of its main numeric column if any."""
+        intercept, slopes = self.in_own_units()
+        scales = [(self.basis.scales[column], order) for ((column, order),) in self.basis.terms]
+        means = np.array([s.shares[order] if s.shares else s.centre for s, order in scales])
+        spreads = np.array([scale.spread for scale, _ in scales])
+        sizes = np.abs(slopes.to_numpy()) * spreads
+        numeric = (sizes > 0.01 * sizes.max()) & [not scale.shares for scale, _ in scales]
+        first = int(numeric.argmax() if numeric.any() else sizes.argmax())
+        scale = float(slopes.iloc[first])
+
+        def rounded(value: float, spread: float) -> float:
+            magnitude = np.log10(sizes.max() / abs(scale) / spread) + _TIE
+            return round(float(value), _DECIMALS - int(np.floor(magnitude))) + 0.0
+
+        factors = pd.Series(map(rounded, slopes / scale, spreads), slopes.index)
+        factors.iloc[first] = 1.0
+        # The average patient keeps their score, however far a column lies from zero.
+        cut = factors @ means - (intercept + slopes @ means) / scale
+        return Inequality(scale, factors, first, rounded(cut, 1.0))
+
+    def as_written(self) -> Self:
+        """The linear score that is exactly its `inequality`, without the columns that drop out.
+
+        Whole-number covariates put patients on the boundary itself. Unrounded, the solver's noise
+        would give them either arm, whatever the rule in words says.
+        """
+        scale, factors, _, cut = self.inequality()
+        columns = np.array([term[0].column for term in self.basis.terms])
+        kept = np.isin(columns, columns[factors != 0])
+        unit = self.model_copy(
+            update={
+                "basis": self.basis.restricted(columns[kept]),
+                "weights": tuple(np.array(self.weights)[kept].tolist()),
+                "slopes": (1.0,) * kept.sum(),
+            }
+        )
+        slopes = scale * factors[kept].to_numpy() / unit.in_own_units()[1].to_numpy()
+        moved = unit.model_copy(update={"slopes": tuple(slopes.tolist())})
+        intercept = self.intercept - moved.in_own_units()[0] - scale * cut - _TIE
+        return moved.model_copy(update={"intercept": intercept})
 
 
 class EffectCurve(Part):

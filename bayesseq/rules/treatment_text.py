@@ -12,19 +12,18 @@ from bayesseq.cohort.messages import counted
 if TYPE_CHECKING:
     from bayesseq.rules.treatment import TreatmentRule
 
-__all__ = ["describe", "finding", "recommendation"]
+__all__ = ["arm_names", "decimals", "describe", "finding", "outcome_name", "recommendation"]
 
-_CODES = {"yes", "no", "y", "n", "true", "false"}
+_YES = {"yes", "y", "true", "1"}
+_CODES = {*_YES, "no", "n", "false"}
 
 
 def describe(rule: "TreatmentRule", ci_prob: float) -> str:
     """The recommendation, what supports it, and a table of estimates."""
     trial, table = rule.trial, rule.summary(ci_prob)
-    control, treatment = _arms(rule)
+    control, treatment = arm_names(rule)
     constant = (control, treatment)[rule.evidence.constant_treats]
-    # Two figures of the average effect's interval set the decimals of everything.
-    width = table.loc["average_effect", "upper"] - table.loc["average_effect", "lower"]
-    digits = max(0, 1 - math.floor(math.log10(width or 1.0)))
+    digits = decimals(rule, ci_prob)
 
     def estimate(name: str, sign: str = "") -> str:
         mean, lower, upper = table.loc[name]
@@ -35,7 +34,10 @@ def describe(rule: "TreatmentRule", ci_prob: float) -> str:
         style = f"{sign}z,.{digits}f"
         return f"{mean:{style}} ({lower:{style}} to {upper:{style}})"
 
-    outcome = f"{'Rate of' if rule.coding.binary else 'Mean'} {trial.outcome}"
+    outcome = f"{'Rate of' if rule.coding.binary else 'Mean'} {outcome_name(rule)}"
+    better = "Larger" if trial.larger_is_better else "Smaller"
+    if rule.coding.binary:
+        better = f"A {better.lower()} rate of"
     gain = "Gain" if rule.verdict != "alike" else "Gain of tailoring (not adopted)"
     rows = {
         f"{gain} over {constant} for all": estimate("tailoring_gain", "+"),
@@ -46,7 +48,7 @@ def describe(rule: "TreatmentRule", ci_prob: float) -> str:
         rows[f"Share given {treatment}"] = estimate("share_treated")
     basis = (
         f"From {counted(rule.evidence.patients, 'patient')}; cross-fitted, with {100 * ci_prob:g}% "
-        f"intervals. {'Larger' if trial.larger_is_better else 'Smaller'} {trial.outcome} is better."
+        f"intervals. {better} {outcome_name(rule)} is better."
     )
     if trial.min_benefit:
         basis += f" Gains are net of min_benefit, {trial.min_benefit:g} for each patient treated."
@@ -65,7 +67,7 @@ def describe(rule: "TreatmentRule", ci_prob: float) -> str:
 
 def recommendation(rule: "TreatmentRule") -> str:
     """Who should get which arm."""
-    control, treatment = _arms(rule)
+    control, treatment = arm_names(rule)
     if rule.kernel == "constant":
         return f"Treat everyone alike: give {(control, treatment)[rule.evidence.constant_treats]}."
     if rule.kernel == "gaussian":
@@ -93,6 +95,30 @@ def finding(rule: "TreatmentRule") -> str:
     return f"{text} Nor is it clear which arm is better." if lower < turning < upper else text
 
 
+def arm_names(rule: "TreatmentRule") -> list[str]:
+    """Arms named by a word stand alone; a code gets its column's name."""
+    return [
+        label
+        if label[:1].isalpha() and label.lower() not in _CODES
+        else f"{rule.trial.arm} = {label}"
+        for label in rule.arm_labels
+    ]
+
+
+def outcome_name(rule: "TreatmentRule") -> str:
+    """The outcome's column, with the labels that count as the event unless they just say yes."""
+    positive = rule.coding.positive
+    if {label.lower() for label in positive} <= _YES:
+        return rule.trial.outcome
+    return f"{rule.trial.outcome} = {' or '.join(positive)}"
+
+
+def decimals(rule: "TreatmentRule", ci_prob: float) -> int:
+    """Enough for two figures of the width of the average effect's interval."""
+    _, lower, upper = rule.summary(ci_prob).loc["average_effect"]
+    return max(0, 1 - math.floor(math.log10(upper - lower or 1.0)))
+
+
 def _levels_treated(rule: "TreatmentRule") -> str:
     column = rule.columns[rule.boundary.used[0]]
     codes = np.arange(len(column.levels), dtype=float)
@@ -101,28 +127,17 @@ def _levels_treated(rule: "TreatmentRule") -> str:
 
 
 def _inequality(rule: "TreatmentRule") -> str:
-    """A linear rule, divided by its leading slope so as to be in the main covariate's units."""
-    intercept, slopes = rule.boundary.in_own_units()
-    leading = slopes.iloc[0]
-    # A column far from zero, such as a year, needs more figures.
-    scales = [rule.boundary.basis.scales[position] for position in rule.boundary.used]
-    figures = 4 + int(math.log10(max(1.0, *(abs(s.centre) / s.spread for s in scales))))
-    others = "".join(
-        f" {'+' if slope >= 0 else '-'} {abs(slope):.{figures}g} × {_term(label)}"
-        for label, slope in (slopes.iloc[1:] / leading).items()
-    )
-    side = "above" if leading > 0 else "below"
-    return f"{_term(slopes.index[0])}{others} is {side} {-intercept / leading:z.{figures}g}"
+    scale, factors, first, cut = rule.boundary.inequality()
+    total = _term(factors.index[first])
+    for at, (label, factor) in enumerate(factors.items()):
+        if factor and at != first:
+            times = "" if abs(factor) == 1 else f"{_number(abs(factor))} × "
+            total += f" {'+' if factor > 0 else '-'} {times}{_term(label)}"
+    return f"{total} is {'above' if scale > 0 else 'below'} {_number(cut)}"
 
 
-def _arms(rule: "TreatmentRule") -> list[str]:
-    """Arms named by a word stand alone; a code gets its column's name."""
-    return [
-        label
-        if label[:1].isalpha() and label.lower() not in _CODES
-        else f"{rule.trial.arm} = {label}"
-        for label in rule.arm_labels
-    ]
+def _number(value: float) -> str:
+    return np.format_float_positional(value, trim="-")
 
 
 def _term(label: object) -> str:

@@ -54,13 +54,14 @@ class Space(NamedTuple):
         """The rule with these slopes on the features."""
         if not slopes.any():
             return Boundary(basis=self.basis.with_terms([]), intercept=intercept)
-        return Boundary(
+        boundary = Boundary(
             basis=self.basis,
             weights=self.weights.tolist(),
             centres=self.centres.tolist(),
             slopes=(self.whitening @ slopes).tolist(),
             intercept=intercept,
         )
+        return boundary if boundary.centres else boundary.as_written()
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,3 +79,9 @@ def test_bad_options_are_refused(options, message):
     cohort = COHORT.assign(mps2=COHORT["mps2"].mask(COHORT.index == 4, 0))
     with pytest.raises(bs.InputError, match=message):
         outlier_check(plug_in(STUDY, cohort), **options)
+
+
+@pytest.mark.parametrize("check", [coefficients, outlier_check])
+def test_another_kind_of_rule_is_refused(check):
+    with pytest.raises(bs.InputError, match="from plug_in, not SPRT"):
+        check(bs.baselines.sprt(STUDY, COHORT))

@@ -28,9 +28,15 @@ def test_it_is_the_weighted_svm_and_learns_the_boundary(kernel, scenario):
     assert np.mean((decisions.arm == "new") == (table.true_effect > 0)) > 0.7
 
 
+def test_value_is_not_confined_to_the_training_filter():
+    table, new = (synthetic_trial(seed=n).assign(site=site) for n, site in ((1, "a"), (2, "b")))
+    filtered = bs.baselines.owl(TRIAL.model_copy(update={"where": {"site": "a"}}), table, "linear")
+    assert filtered.value(new) == bs.baselines.owl(TRIAL, table, "linear").value(new)
+
+
 def test_value_is_the_weighted_mean_of_those_who_followed_the_rule():
     rule = bs.baselines.owl(TRIAL, synthetic_trial(seed=1), "linear")
-    new = synthetic_trial(seed=2).iloc[lambda t: np.flatnonzero((t.arm == "new") | (t.x3 > 0))]
+    new = synthetic_trial(seed=2).iloc[lambda t: np.flatnonzero((t.arm == "new") | (t.index % 2))]
     weights = (rule.decide(new).arm == new.arm) / new.groupby("arm").arm.transform("size")
     assert rule.value(new) == pytest.approx(np.average(new.outcome, weights=weights))
 

@@ -1,14 +1,22 @@
 import json
+import re
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import bayesseq as bs
+from bayesseq.basis import Basis
+from bayesseq.cohort import encode
 from bayesseq.cohort.synthetic_trials import synthetic_trial
+from bayesseq.rules.treatment_parts import Boundary
+from bayesseq.rules.treatment_text import recommendation
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesseq.ConvergenceWarning")
 
@@ -56,20 +64,52 @@ def rule(fit):
 
 def test_coefficients_in_own_units_give_the_decisions(rule):
     c = rule.coefficients
-    by_hand = c["(intercept)"] + c["age"] * NEW.age
-    by_hand += sum(c[f"site = {site}"] * (NEW.site == site) for site in ("north", "west"))
-    assert ((by_hand > 0) == (rule.decide(NEW).arm == "new")).all()
+    score = c["(intercept)"] + c["age"] * NEW.age
+    score += sum(c[f"site = {site}"] * (NEW.site == site) for site in ("north", "west"))
+    assert ((score > 0) == (rule.decide(NEW).arm == "new")).all()
     assert -c["(intercept)"] / c["age"] == pytest.approx(60, abs=1)
     assert c["site = north"] / c["age"] == pytest.approx(-20, abs=1.5)
 
 
+def by_hand(sentence, table):
+    """Whom a printed inequality treats, in exact arithmetic."""
+    total, side, cut = re.search(r"if (.*) is (above|below) (\S+);", sentence).groups()
+    scores = 0
+    for sign, factor, name in re.findall(r"([+-]) (?:(\S+) × )?(\[.*?\]|\w+)", f"+ {total}"):
+        column, _, level = name.strip("[]").partition(" = ")
+        values = 1 * (table[column] == level) if level else table[column]
+        scores += Decimal(sign + (factor or "1")) * values.map(lambda value: Decimal(str(value)))
+    return scores > Decimal(cut) if side == "above" else scores < Decimal(cut)
+
+
 def test_the_printed_rule_is_the_rule(rule):
-    sentence = " ".join(str(rule).split()).split(";")[0]
-    total, cut = sentence.removeprefix("Give new if ").split(" is above ")
-    for site in ("north", "west"):
-        total = total.replace(f"[site = {site}]", f"(site == '{site}')")
-    by_hand = NEW.eval(total.replace("×", "*"), engine="python") > float(cut)
-    assert np.mean(by_hand == (rule.decide(NEW).arm == "new")) > 0.999
+    assert by_hand(recommendation(rule), NEW).equals(rule.decide(NEW).arm == "new")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_patients_on_the_boundary_get_the_arm_that_the_words_give(seed):
+    table, new = (t.assign(age=t.age.round()) for t in (patients(300, seed), NEW))
+    effect = 0.1 * (table.age - 60) - 6 * (table.site == "north")
+    table["score"] += (effect - table.true_effect) * (table.arm == "new")
+    trial = bs.Trial(outcome="score", arm="arm", treatment="new", covariates=["site", "age"])
+    draws = effect.to_numpy() + np.random.default_rng(0).normal(scale=0.1, size=(2, 50, 1))
+    rule = bs.from_draws(trial, table, draws, link="linear", seed=1).rule("linear")
+    sentence = recommendation(rule)
+    assert sentence.startswith("Give new if age ") and "e-" not in sentence
+    assert by_hand(sentence, new).equals(rule.decide(new).arm == "new")
+
+
+@given(
+    slopes=st.lists(st.floats(0.1, 5) | st.floats(-5, -0.1), min_size=4, max_size=4),
+    unit=st.sampled_from([1e-9, 1.0, 1e12]),
+    origin=st.sampled_from([0.0, 1e6]),
+)
+def test_rounding_a_rule_changes_next_to_no_score(rule, slopes, unit, origin):
+    values = encode(NEW.assign(age=(NEW.age + origin) * unit), rule.columns)
+    basis = Basis.fit(rule.columns, values, smooth=False)
+    exact = Boundary(basis=basis, weights=(0.5,) * 4, slopes=slopes, intercept=0.3)
+    scores = exact.score(values)
+    np.testing.assert_allclose(exact.as_written().score(values), scores, atol=0.01 * scores.std())
 
 
 @pytest.mark.parametrize(
@@ -104,6 +144,50 @@ def test_blanks_matter_only_where_the_rule_needs_the_column(rule):
         rule.decide(NEW.assign(site=NEW.site.mask(NEW.index == 3)))
     with pytest.raises(bs.InputError, match="south"):
         rule.decide(NEW.assign(site="south"))
+
+
+def test_a_covariate_that_the_rule_ignores_may_be_absent(rule):
+    with pytest.warns(UserWarning, match="lacks 'weight'"):
+        decisions = rule.decide(NEW[["age", "site"]])
+    assert decisions.arm.equals(rule.decide(NEW).arm) and decisions.effect.isna().all()
+    with pytest.raises(bs.InputError, match="no column 'age'"):
+        rule.decide(NEW.drop(columns="age"))
+
+
+def test_evaluate_keeps_every_patient_whom_the_rule_can_judge(rule):
+    whole = rule.evaluate(NEW).loc["all"]
+    for table in (NEW.drop(columns="weight"), NEW.assign(weight=NEW.weight.mask(NEW.age > 60))):
+        found = rule.evaluate(table).loc["all"]
+        assert found.patients == len(NEW)
+        assert found.gain_over_constant == pytest.approx(whole.gain_over_constant, abs=0.1)
+    for name in ("age", "score"):
+        with pytest.warns(UserWarning, match=f"Left out 3 .*{name}"):
+            found = rule.evaluate(NEW.assign(**{name: NEW[name].mask(NEW.index < 3)}))
+        pd.testing.assert_frame_equal(found, rule.evaluate(NEW[3:]))
+
+
+def test_evaluate_keeps_a_group_called_all_apart(rule):
+    found = rule.evaluate(NEW.assign(ward=np.resize(["all", "b"], len(NEW))), "ward", 0.8)
+    assert found.patients.to_dict() == {"all": 4000, "ward = all": 2000, "b": 2000}
+    with pytest.raises(bs.InputError, match="one column"):
+        rule.evaluate(NEW, by=["site"])
+
+
+def test_evaluate_does_not_take_a_confounded_arm_for_random(rule):
+    chosen = NEW[(NEW.arm == "new") == (np.random.default_rng(0).uniform(20, 100, 4000) < NEW.age)]
+    with pytest.raises(bs.InputError, match="'age' differs between the arms"):
+        rule.evaluate(chosen)
+    found = rule.evaluate(chosen, propensity="estimate").average_effect["all"]
+    assert found == pytest.approx(chosen.true_effect.mean(), abs=0.15)
+
+
+def test_a_binary_outcome_is_named_with_its_event():
+    table = TABLE.assign(status=np.where(TABLE.weight > 70, "alive", "dead"))
+    trial = bs.Trial(
+        outcome="status", positive="alive", arm="arm", treatment="new", covariates="age"
+    )
+    draws = np.random.default_rng(0).normal(scale=0.01, size=(2, 50, 1)) + np.zeros(len(table))
+    assert "Rate of status = alive" in str(bs.from_draws(trial, table, draws, seed=1).rule())
 
 
 def test_evaluate_finds_the_true_value_in_each_group(rule):

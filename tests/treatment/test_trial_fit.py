@@ -248,12 +248,26 @@ def test_all_pairs_keep_the_named_control():
             TABLE.assign(arm=np.where(TABLE.x1 > 0, "new", "usual")),
             "do not overlap",
         ),
+        (
+            {"propensity": "p"},
+            TABLE.assign(
+                p=np.where(TABLE.x1 > 0, 0.999, 0.5), arm=TABLE.arm.mask(TABLE.x1 > 0, "new")
+            ),
+            "do not overlap",
+        ),
+        ({}, TABLE.assign(x3=TABLE.x3 + 0.6 * (TABLE.arm == "new")), "'x3' differs between"),
         ({"min_benefit": 5}, TABLE.assign(outcome=TABLE.outcome > 1), "write 0.05"),
     ],
 )
 def test_unusable_trials_are_refused(keys, table, message):
     with pytest.raises(bs.InputError, match=message):
         bs.fit(TRIAL.model_copy(update=keys), table)
+
+
+def test_a_rare_level_in_a_rare_arm_is_not_taken_for_confounding():
+    table = TABLE.assign(arm=np.where(TABLE.index < 10, "new", "usual"), x4=TABLE.index == 0)
+    draws = np.random.default_rng(0).normal(scale=0.01, size=(2, 50, 1)) + np.zeros(400)
+    assert bs.from_draws(TRIAL, table, draws, link="linear").propensity[0] == 10 / 400
 
 
 @pytest.mark.parametrize(

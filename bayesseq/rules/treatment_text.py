@@ -50,6 +50,8 @@ def describe(rule: "TreatmentRule", ci_prob: float) -> str:
         f"From {counted(rule.evidence.patients, 'patient')}; cross-fitted, with {100 * ci_prob:g}% "
         f"intervals. {better} {outcome_name(rule)} is better."
     )
+    if not trial.larger_is_better:
+        basis += " A gain above zero is a fall in it."
     if trial.min_benefit:
         basis += f" Gains are net of min_benefit, {trial.min_benefit:g} for each patient treated."
     warning = [] if rule.convergence.converged else [str(rule.convergence)]

@@ -164,6 +164,7 @@ def test_a_harmful_binary_outcome_with_unequal_allocation(binary):
     table, fit = binary
     rule = fit.rule()
     assert rule.verdict == "confirmed" and set(rule.uses) == {"x1", "group"}
+    assert "A gain above zero is a fall" in " ".join(str(rule).split())
     assert regret(rule, table) < 0.01
     decisions = rule.decide(table[["x1", "x2", "group"]])
     assert np.corrcoef(decisions.effect, -table.true_effect)[0, 1] > 0.9

@@ -27,7 +27,8 @@ class Layout(NamedTuple):
     """Which states the patients occupy, in every draw alike.
 
     The first `discrete` steps have an exact node for each distinct history, given by `group`.
-    At the others, `group` is the patient's stratum and the nodes are an even grid.
+    At the others, `group` is the patient's stratum and the nodes are an even grid. Log-odds are
+    held within `clip`.
     """
 
     nodes: Ints  # (step,)
@@ -35,6 +36,7 @@ class Layout(NamedTuple):
     group: Ints  # (step, patient)
     discrete: int
     effective_size: float
+    clip: tuple[float, float] = (-CLIP, CLIP)
 
 
 class Chains(NamedTuple):
@@ -60,7 +62,7 @@ def build_chains(log_odds: Floats, weights: Floats, layout: Layout) -> Chains:
         np.zeros((draws, steps, states)),
         np.zeros((draws, steps - 1, states, states)),
     )
-    _build(np.clip(log_odds, -CLIP, CLIP), weights, layout, chains)
+    _build(np.clip(log_odds, *layout.clip), weights, layout, chains)
     mass = chains.mass
     mass[:, 0] /= mass[:, 0].sum(axis=1, keepdims=True)
     for t in range(steps - 1):

@@ -5,12 +5,13 @@ principal components of each block's prior, after removing what simpler blocks e
 same process at a fraction of the size and lets each scale speak of its own part alone.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from bayesseq.arrays import Floats, Ints
 from bayesseq.basis import Basis, TermKind
+from bayesseq.links.link_curve import ORDERS, LinkCurve
 
 __all__ = ["Block", "Design", "design"]
 
@@ -18,9 +19,9 @@ _MOST_ROWS = 5000  # enough to find the principal components
 
 
 class Block(NamedTuple):
-    """A column's slopes or curve, or all interactions (whose `column` is -1)."""
+    """A column's slopes or curve, or else, with `column` -1, the interactions or the link."""
 
-    kind: TermKind
+    kind: TermKind | Literal["link"]
     column: int
 
 
@@ -37,12 +38,22 @@ class Design(NamedTuple):
     amplitude: Floats  # (feature,)
     block: Ints  # (feature,), positions in `blocks`
     blocks: tuple[Block, ...]
+    curve: LinkCurve | None = None
 
     def matrix(self, values: Floats) -> Floats:
         """The features, (patient, feature), centred and of about unit variance."""
         matrix = self.basis.combine(values, self.rotation)
         matrix -= self.offset
-        return matrix
+        return self.curve.extend(matrix) if self.curve else matrix
+
+    def with_curve(self, curve: LinkCurve) -> "Design":
+        """The design with a last block for the link's shape. Its predictor has no `on_terms`."""
+        return self._replace(
+            amplitude=np.append(self.amplitude, 1 / ORDERS),
+            block=np.append(self.block, [len(self.blocks)] * len(ORDERS)),
+            blocks=(*self.blocks, Block("link", -1)),
+            curve=curve,
+        )
 
     def on_terms(self, intercept: float, coefficients: Floats) -> tuple[float, Floats]:
         """The intercept and coefficients of the same predictor on the basis' own terms."""
@@ -57,7 +68,7 @@ class Design(NamedTuple):
         slopes = iter(self.basis.names())
         names = []
         for position, block in enumerate(self.blocks):
-            subject = self.basis.columns[block.column].name if block.column >= 0 else "joint"
+            subject = self.basis.columns[block.column].name if block.column >= 0 else block.kind
             for number in range(1, np.count_nonzero(self.block == position) + 1):
                 names.append(next(slopes) if block.kind == "linear" else f"{subject} (GP {number})")
         return names

@@ -9,12 +9,16 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesseq.arrays import Floats
-from bayesseq.links.design import Design
-from bayesseq.links.laplace import empirical_bayes
+from bayesseq.basis import Basis
+from bayesseq.links.design import Design, design
+from bayesseq.links.laplace import Laplace, empirical_bayes
+from bayesseq.links.link_curve import LinkCurve
 from bayesseq.links.priors import Priors, add_prior, check_priors
 from bayesseq.links.whitening import whitened_normal, whitening_data
 
-__all__ = ["DEFAULT_PRIORS", "model_data", "model_key", "risk_model"]
+__all__ = ["DEFAULT_PRIORS", "model_data", "model_key", "risk_design", "risk_model"]
+
+_CURVE_PATIENTS = 2000
 
 # A scale is the standard deviation of the log-odds that a part of the model explains; a
 # relevance multiplies one column's share of it. The gamma priors have mean 0.5 and much of their
@@ -26,6 +30,7 @@ DEFAULT_PRIORS: Priors = {
     "smooth_scale": partial(pm.Gamma, alpha=0.25, beta=0.5),
     "smooth_relevance": partial(pm.LogNormal, mu=0.0, sigma=0.7),
     "joint_scale": partial(pm.Gamma, alpha=0.25, beta=0.5),
+    "link_scale": partial(pm.Gamma, alpha=0.25, beta=0.5),
 }
 
 
@@ -34,19 +39,21 @@ def model_key(design: Design) -> Hashable:
     return "risk", tuple(block.kind for block in design.blocks), len(design.block)
 
 
+def risk_design(basis: Basis, values: Floats, outcome: Floats) -> Design:
+    """The model's features. Under the GP link, a large cohort also learns the link's shape."""
+    plain = design(basis, values)
+    if set(plain.kinds()) == {"linear"} or len(values) < max(
+        _CURVE_PATIENTS, 15 * len(plain.block)
+    ):
+        return plain
+    features = plain.matrix(values)
+    return plain.with_curve(LinkCurve.fit(features, _approximate(plain, features, outcome).mean))
+
+
 def model_data(design: Design, values: Floats, outcome: Floats) -> dict[str, Floats]:
-    """The values of the model's ``pm.Data`` for one complete table."""
+    """The values of the model's data for one complete table."""
     features = design.matrix(values)
-    kinds = [block.kind for block in design.blocks]
-    amplitude = design.amplitude / np.sqrt([kinds.count(kind) for kind in design.kinds()])
-    approximation = empirical_bayes(
-        np.column_stack([features, np.ones(len(features))]),
-        outcome,
-        binary=True,
-        start_sd=np.append(amplitude * np.where(design.kinds() == "linear", 1.5, 0.5), 2.5),
-        block=np.append(design.block, -1),
-        group=np.unique(kinds, return_inverse=True)[1],
-    )
+    approximation = _approximate(design, features, outcome)
     mean, covariance, prior_sd, _ = approximation
     slopes = approximation._replace(
         mean=mean[:-1], covariance=covariance[:-1, :-1], prior_sd=prior_sd[:-1]
@@ -54,7 +61,7 @@ def model_data(design: Design, values: Floats, outcome: Floats) -> dict[str, Flo
     return {
         "features": np.ascontiguousarray(features.T, dtype=np.float32),
         "observed": outcome.astype(np.int64),
-        "amplitude": amplitude,
+        "amplitude": _amplitude(design),
         "block": design.block.astype(np.int64),
         **whitening_data("coefficient", slopes),
     }
@@ -76,7 +83,7 @@ def risk_model(design: Design, data: dict[str, Floats], priors: Priors | None = 
         scales = []
         for kind in dict.fromkeys(block.kind for block in design.blocks):
             scale = add_prior(priors, f"{kind}_scale")
-            if kind == "joint":
+            if kind in ("joint", "link"):
                 scales.append(scale[None])
                 continue
             names = [design.basis.columns[b.column].name for b in design.blocks if b.kind == kind]
@@ -90,3 +97,22 @@ def risk_model(design: Design, data: dict[str, Floats], priors: Priors | None = 
         pm.Deterministic("risk", pm.math.sigmoid(log_odds), dims="patient")
         pm.Bernoulli("outcome", logit_p=log_odds, observed=observed, dims="patient")
     return model
+
+
+def _amplitude(design: Design) -> Floats:
+    """Each feature's share of its kind's scale, which the blocks of that kind divide."""
+    kinds = [block.kind for block in design.blocks]
+    return design.amplitude / np.sqrt([kinds.count(kind) for kind in design.kinds()])
+
+
+def _approximate(design: Design, features: Floats, outcome: Floats) -> Laplace:
+    """A quick fit of the coefficients, intercept last."""
+    start_sd = _amplitude(design) * np.where(design.kinds() == "linear", 1.5, 0.5)
+    return empirical_bayes(
+        np.column_stack([features, np.ones(len(features))]),
+        outcome,
+        binary=True,
+        start_sd=np.append(start_sd, 2.5),
+        block=np.append(design.block, -1),
+        group=np.unique([block.kind for block in design.blocks], return_inverse=True)[1],
+    )

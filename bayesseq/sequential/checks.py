@@ -14,7 +14,6 @@ import xarray as xr
 from bayesseq.arrays import Floats, Ints
 from bayesseq.draws import map_blocks
 from bayesseq.errors import InputError
-from bayesseq.links.design import design
 from bayesseq.results import over_draws
 from bayesseq.rules.stages import probability
 from bayesseq.sequential.risk import Completed, RiskDraws
@@ -40,12 +39,12 @@ def posterior_predictive(risk: RiskDraws) -> xr.Dataset:
 
 def log_prior(risk: RiskDraws, posterior: xr.Dataset, priors: str, model: Any) -> xr.Dataset:
     """The log-densities of the priors that were chosen, as against learnt from others."""
-    from bayesseq.links.diagnostic import model_data, risk_model
+    from bayesseq.links.diagnostic import model_data, risk_design, risk_model
     from bayesseq.links.priors import describe_priors, top_level_log_prior
 
     if model is None and priors:
         values = risk.values(0)
-        features = design(risk.basis, values)
+        features = risk_design(risk.basis, values, risk.cohort.outcome)
         model = risk_model(features, model_data(features, values, risk.cohort.outcome))
     if model is None or describe_priors(model) != priors:
         raise InputError(

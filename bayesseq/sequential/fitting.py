@@ -17,7 +17,7 @@ from bayesseq.cohort.messages import quoted
 from bayesseq.convergence import assess
 from bayesseq.draws import resolve_seed, single_blas_thread
 from bayesseq.errors import InputError
-from bayesseq.links.design import Design, design
+from bayesseq.links.design import Design
 from bayesseq.results import library_versions, over_draws
 from bayesseq.sequential.fit import Fit
 from bayesseq.sequential.risk import GivenDraws, LinearDraws, RiskDraws
@@ -75,7 +75,7 @@ def fit_study(
         key = None if priors else model_key(features)
         run = sample(model, key=key, imputed=inputs if missing.any() else None)
         posterior = run.posterior
-        source = LinearDraws.of(posterior, features.rotation, features.offset)
+        source = LinearDraws.of(posterior, features.rotation, features.offset, features.curve)
     else:
         _check_model(model, cohort, priors)
         run, imputed = sample(model, stored=["risk"]), np.empty((1, 0))
@@ -170,8 +170,10 @@ def _completed(cohort: Cohort, seed: int, imputation: int) -> Floats:
 
 
 def _design(basis: Basis, cohort: Cohort, seed: int) -> Design:
+    from bayesseq.links.diagnostic import risk_design
+
     with single_blas_thread():
-        return design(basis, _completed(cohort, seed, 0))
+        return risk_design(basis, _completed(cohort, seed, 0), cohort.outcome)
 
 
 def _refuse_missing(cohort: Cohort) -> None:

@@ -173,7 +173,7 @@ class Pathway:
     def layout(self, table: int) -> Layout:
         """The states of one imputed table's patients, on grids as fine as the data can resolve."""
         patients = len(self.risk.cohort)
-        spans = np.maximum.accumulate([np.ptp(s.log_odds.clip(-CLIP, CLIP)) for s in self.scored])
+        spans = np.maximum.accumulate([np.ptp(s.log_odds.clip(*self._clip)) for s in self.scored])
         nodes = 8 * np.ceil(spans * np.sqrt(patients) / _SPACING / 8).astype(int)
         nodes = nodes.clip(_FEWEST_NODES, _MOST_NODES if patients >= _LARGE else _MOST_NODES // 2)
         return self._layout(self.groups[:, table * patients : (table + 1) * patients], nodes)
@@ -187,6 +187,13 @@ class Pathway:
     def projections(self, table: Completed) -> list[Projection]:
         """The regressions for every step but the last, which has all of the study's tests."""
         return [self.subsets.projection(tests, table) for tests in self.known[:-1]]
+
+    @cached_property
+    def _clip(self) -> tuple[float, float]:
+        """Bounds on the log-odds, wider on the side where a rare outcome puts most patients."""
+        cohort = self.risk.cohort
+        centre = float(logit(cohort.study.prevalence or cohort.outcome.mean()))
+        return min(-CLIP, centre + 2 - CLIP), max(CLIP, centre - 2 + CLIP)
 
     def _groups(self, all_strata: Sequence[Strata | None]) -> Ints:
         groups = np.zeros((len(self.known), len(self.subsets.values)), dtype=np.int64)
@@ -203,7 +210,7 @@ class Pathway:
         atomic = np.arange(len(counts)) < discrete
         nodes = np.where(counts > 1, np.minimum(nodes, _MOST_NODES // 2), nodes)
         nodes, strata = np.where(atomic, counts, nodes), np.where(atomic, 1, counts)
-        return Layout(nodes, strata, groups, discrete, self.risk.effective_size)
+        return Layout(nodes, strata, groups, discrete, self.risk.effective_size, self._clip)
 
     def _chain(self, layout: Layout) -> Chains:
         log_odds = np.array([[scored.log_odds] for scored in self.scored], dtype=np.float32)

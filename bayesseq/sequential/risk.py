@@ -13,6 +13,7 @@ from bayesseq.arrays import Floats, Ints
 from bayesseq.basis import Basis
 from bayesseq.cohort import Cohort
 from bayesseq.draws import bootstrap_weights, map_blocks
+from bayesseq.links.link_curve import LinkCurve
 from bayesseq.rules.stages import probability
 
 __all__ = ["Completed", "GivenDraws", "LinearDraws", "RiskDraws"]
@@ -23,18 +24,28 @@ _KEPT_ROWS = 200_000  # imputed tables keep their features only while this many 
 
 
 class LinearDraws(NamedTuple):
-    """Log-odds ``intercept + (basis.features(values) @ rotation - offset) @ coefficient``."""
+    """Log-odds ``intercept + features @ coefficient``, with the features of a model's design."""
 
     rotation: Floats  # (term, feature)
     offset: Floats  # (feature,)
+    curve: LinkCurve | None
     intercept: Floats  # (draw,)
     coefficient: Floats  # (draw, feature)
 
     @classmethod
-    def of(cls, posterior: xr.Dataset, rotation: Floats, offset: Floats) -> "LinearDraws":
+    def of(
+        cls, posterior: xr.Dataset, rotation: Floats, offset: Floats, curve: LinkCurve | None
+    ) -> "LinearDraws":
         """Take the draws from the built-in model's posterior."""
-        coefficient = posterior["coefficient"].to_numpy().reshape(-1, len(offset))
-        return cls(rotation, offset, posterior["intercept"].to_numpy().ravel(), coefficient)
+        intercept = posterior["intercept"].to_numpy().ravel()
+        coefficient = posterior["coefficient"].to_numpy().reshape(len(intercept), -1)
+        return cls(rotation, offset, curve, intercept, coefficient)
+
+    def features(self, basis: Basis, values: Floats) -> Floats:
+        """The patients' features, in single precision."""
+        features = basis.combine(values, self.rotation)
+        features -= self.offset
+        return (self.curve.extend(features) if self.curve else features).astype(np.float32)
 
 
 class GivenDraws(NamedTuple):
@@ -119,9 +130,7 @@ class Completed:
         self.values = risk.values(number)
         self.draws = np.flatnonzero(np.tile(risk.imputation, risk.shape[0]) == number)
         if isinstance(risk.source, LinearDraws):
-            features = risk.basis.combine(self.values, risk.source.rotation)
-            features -= risk.source.offset
-            self._features = features.astype(np.float32)
+            self._features = risk.source.features(risk.basis, self.values)
 
     def sample_log_odds(self, draws: Ints) -> Floats:
         """The model's own log-odds, (draw, patient), before any correction for prevalence."""

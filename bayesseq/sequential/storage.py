@@ -11,6 +11,7 @@ from bayesseq.basis import Basis
 from bayesseq.cohort import Coding, Cohort, Column, Study
 from bayesseq.convergence import Convergence
 from bayesseq.errors import InputError
+from bayesseq.links.link_curve import LinkCurve
 from bayesseq.sequential.risk import GivenDraws, LinearDraws, RiskDraws
 
 if TYPE_CHECKING:
@@ -59,6 +60,9 @@ def describe(fit: "Fit") -> tuple[dict[str, xr.Dataset], dict[str, int | float |
     if isinstance(risk.source, LinearDraws):
         design["rotation"] = ("term", "feature"), risk.source.rotation
         design["offset"] = "feature", risk.source.offset
+        if curve := risk.source.curve:
+            design["curve_pilot"] = "feature_or_intercept", curve.pilot
+            design["curve_trend"] = ("slope_or_level", "order"), curve.trend
     patients = {"patient": cohort.rows}
     groups = {
         "posterior": fit.posterior.assign_attrs(fit.convergence.attrs()),
@@ -106,7 +110,12 @@ def _fields(tree: xr.DataTree) -> dict[str, Any]:
     )
     source: LinearDraws | GivenDraws
     if "rotation" in design:
-        source = LinearDraws.of(posterior, design["rotation"].values, design["offset"].values)
+        curve = None
+        if "curve_pilot" in design:
+            curve = LinkCurve(design["curve_pilot"].values, design["curve_trend"].values)
+        source = LinearDraws.of(
+            posterior, design["rotation"].values, design["offset"].values, curve
+        )
     else:
         source = GivenDraws.of(posterior)
     draws = RiskDraws(

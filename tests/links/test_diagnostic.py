@@ -46,6 +46,16 @@ def test_a_reused_compilation_gives_the_draws_of_a_fresh_one(monkeypatch):
     assert reused.posterior.equals(run(cohort(90)).posterior)
 
 
+def test_a_large_cohort_learns_the_shape_of_the_link(tmp_path):
+    data = bs.synthetic.scenario("unimodal", 4000, 2)
+    fit = bs.fit(bs.synthetic.scenario_study(2), data, draws=500, seed=1)
+    assert float(fit.posterior["link_scale"].quantile(0.05)) > 0.01
+    risk = fit.risk()["risk"].isel(step=-1).mean(("chain", "draw")).to_numpy()
+    assert np.abs(risk - data["risk"]).mean() < 0.03
+    fit.save(tmp_path / "fit.nc")
+    assert bs.load(tmp_path / "fit.nc").front(budget=400).equals(fit.front(budget=400))
+
+
 def test_priors_can_be_read_replaced_and_simulated():
     tight = {"linear_scale": partial(pm.HalfNormal, sigma=0.001)}
     model = bs.build_model(STUDY, cohort(), link="logistic", priors=tight)

@@ -29,7 +29,7 @@ COHORTS = (
     {(f"optima-logistic-{steps}", "logistic"): 1 for steps in (2, 3)}
     | {(f"optima-unimodal-{steps}", "gp"): 1 for steps in (2, 3)}
     | {(f"convergence-{name}", "gp"): 1 for name in (*EXAMPLES, *ORDINARY, "separation")}
-    | {("invariance-prostate", "gp"): 3, ("invariance-pima", "gp"): 2}
+    | {("invariance-prostate", "gp"): 5, ("invariance-pima", "gp"): 5}
     | {("case-control", "gp"): 1, ("rule-in", "gp"): 1}
 )
 # For each scenario: the patients to simulate, and the tolerance on FPR.
@@ -102,10 +102,6 @@ def _paths(training: Cohort, patients: Cohort, budget: float, seed: int) -> pd.D
     return held_out(protocol, training, patients)[["step", "action"]]
 
 
-def _agreement(one: pd.DataFrame, other: pd.DataFrame) -> float:
-    return float((one == other).all(axis="columns").mean())
-
-
 def _invariance(task: Task, name: str) -> Iterator[Row]:
     study, cohort, budget = example(name)
     column = study.columns.index(MARKERS[name])
@@ -115,18 +111,17 @@ def _invariance(task: Task, name: str) -> Iterator[Row]:
 
     plain = _paths(cohort, cohort, budget, task.seed)
     on_logs = replace(cohort, values=logged)
-    after_log = _paths(on_logs, on_logs, budget, task.seed)
-    after_slip = _paths(replace(cohort, values=mistyped), cohort, budget, task.seed)
-    yield check(
-        f"same tests and decision with the log of {MARKERS[name]}",
-        _agreement(plain, after_log),
-        low=0.97,
-    )
-    yield check(
-        "same tests and decision with one value 1,000 times too large",
-        _agreement(plain, after_slip),
-        low=0.97,
-    )
+    changed = {
+        "another seed": _paths(cohort, cohort, budget, task.seed + 1),
+        f"the log of {MARKERS[name]}": _paths(on_logs, on_logs, budget, task.seed),
+        "one value 1,000 times too large": _paths(
+            replace(cohort, values=mistyped), cohort, budget, task.seed
+        ),
+    }
+    for change, paths in changed.items():
+        same, low = paths == plain, -np.inf if change == "another seed" else 0.97
+        yield check(f"same decision with {change}", same["action"].mean(), low=low)
+        yield check(f"same tests and decision with {change}", same.all(axis=1).mean(), low=low)
 
 
 def _case_control(task: Task, draws: int, chains: int) -> Iterator[Row]:

@@ -176,7 +176,9 @@ def test_a_trial_is_run_decided_and_evaluated(cli, tmp_path):
     assert set(decided["arm"]) == {"'=new [bold]", "usual"}
     assert ((decided["arm"] != "usual") == (patients["true_effect"] > 0)).mean() > 0.9
     assert decided["effect"].dtype == float and decided["effect"].min() < 0
-    assert "gain over constant" in cli("evaluate", tmp_path / "rule.json", data)[1]
+    evaluate = "evaluate", tmp_path / "rule.json", data
+    assert "gain over constant" in cli(*evaluate, "--propensity", "estimate")[1]
+    assert "--prevalence does not apply" in cli(*evaluate, "--prevalence", 0.1)[2]
 
 
 def test_decisions_are_those_of_the_library_by_line(cli, protocol, tmp_path):

@@ -40,17 +40,23 @@ def print_decisions(
 
 
 def print_evaluation(
-    path: Path, patients: Path, by: str | None, ci_prob: float, prevalence: str | None, csv: bool
+    path: Path, patients: Path, by: str | None, ci_prob: float, csv: bool, **options: str | None
 ) -> bool:
-    """Print how a frozen rule does on patients with known outcomes."""
+    """Print how a frozen rule does; `options` are prevalence and propensity."""
     rule = load_rule(path)
+    kind, own = (
+        ("protocol", "prevalence")
+        if isinstance(rule, Protocol)
+        else ("treatment rule", "propensity")
+    )
+    for name, value in options.items():
+        if name != own and value is not None:
+            raise InputError(f"--{name} does not apply to a {kind}. Leave it out.")
+    found = rule.evaluate(patients, by, ci_prob, **{own: _as_number(options[own])})
     if isinstance(rule, Protocol):
-        found = rule.evaluate(patients, by, ci_prob, prevalence=_as_number(prevalence))
         table, text, notes = found.table, repr(found), found.notes
-    elif prevalence is not None:
-        raise InputError("--prevalence does not apply to a treatment rule. Leave it out.")
     else:
-        table, notes = rule.evaluate(patients, by, ci_prob=ci_prob), ()
+        table, notes = found, ()
         text = f"Observed performance, with {100 * ci_prob:g}% intervals.\n\n{_as_text(table)}"
     if csv:
         write_csv(table.rename_axis(by or "group").reset_index(allow_duplicates=True))

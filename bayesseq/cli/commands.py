@@ -166,13 +166,18 @@ def evaluate(
         str | None,
         Option(metavar="P", help="To weight a case-control sample to; or 'observed', for none."),
     ] = None,
+    propensity: Annotated[
+        str | None,
+        Option(metavar="P", help="The chance of treatment here: a number, a column or 'estimate'."),
+    ] = None,
     csv: Annotated[bool, Option("--csv", help="Print CSV, unrounded.")] = False,
     ci_prob: CiProb = 0.9,
 ) -> None:
     """Validate a saved rule on patients with known outcomes."""
     from bayesseq.cli.applying import print_evaluation
 
-    _finish(print_evaluation(rule, patients, by, ci_prob, prevalence, csv))
+    options = {"prevalence": prevalence, "propensity": propensity}
+    _finish(print_evaluation(rule, patients, by, ci_prob, csv, **options))
 
 
 def _finish(converged: bool) -> None:

@@ -7,7 +7,7 @@ from bayesseq.cohort.outcomes import Coding, encode_outcome
 from bayesseq.cohort.study import Step, Study, Trial
 from bayesseq.cohort.study_file import StudyFile, read_study_file
 from bayesseq.cohort.tables import TableSource, find_column, read_table
-from bayesseq.cohort.trials import TrialData, arm_levels, encode_arm, load_trial
+from bayesseq.cohort.trials import TrialData, arm_levels, load_trial
 
 __all__ = [
     "Coding",
@@ -21,7 +21,6 @@ __all__ = [
     "TrialData",
     "arm_levels",
     "encode",
-    "encode_arm",
     "encode_outcome",
     "find_column",
     "impute",

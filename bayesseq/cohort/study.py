@@ -129,6 +129,12 @@ class Design(Record):
             raise InputError(f"{path} defines a {kind.lower()}; read it with {kind}.from_toml.")
         return spec
 
+    def without_identifiers(self) -> Self:
+        """Return the definition less any filter on `id`, for saving."""
+        hidden = name_key(self.id or "")
+        where = {name: kept for name, kept in self.where.items() if name_key(name) != hidden}
+        return self.model_copy(update={"where": where})
+
     def codes_for(self, column: str) -> tuple[str, ...]:
         """Return the values that mean "missing" in one column."""
         key = name_key(column)

@@ -80,17 +80,6 @@ def arm_levels(trial: Trial, data: TableSource) -> tuple[str, ...]:
     return tuple(_arms(trial, _select(trial, data).table).spellings)
 
 
-def encode_arm(
-    table: pd.DataFrame,
-    name: str,
-    arm_labels: Sequence[object],
-    missing_codes: Collection[str] = (),
-) -> Floats:
-    """Read arms as training did: 0 for control, 1 for treatment, NaN for blank or other arms."""
-    arm = _arm_codes(table, name, arm_labels, missing_codes)
-    return np.where(arm == _OTHER_ARM, np.nan, arm)
-
-
 def _select(trial: Trial, data: TableSource) -> Selection:
     given = [trial.propensity_column] if trial.propensity_column else []
     return select_rows(trial, data, [trial.arm, *given])

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from scipy.special import expit
 
 from bayesseq.arrays import Floats
 from bayesseq.basis import Basis
@@ -30,7 +31,8 @@ DEFAULT_PRIORS: Priors = {
     "smooth_scale": partial(pm.Gamma, alpha=0.25, beta=0.5),
     "smooth_relevance": partial(pm.LogNormal, mu=0.0, sigma=0.7),
     "joint_scale": partial(pm.Gamma, alpha=0.25, beta=0.5),
-    "link_scale": partial(pm.Gamma, alpha=0.25, beta=0.5),
+    # Nearly fixed: the link's curve resembles the others, and a free scale makes sampling slow.
+    "link_scale": partial(pm.LogNormal, mu=-0.7, sigma=0.2),
 }
 
 
@@ -47,7 +49,13 @@ def risk_design(basis: Basis, values: Floats, outcome: Floats) -> Design:
     ):
         return plain
     features = plain.matrix(values)
-    return plain.with_curve(LinkCurve.fit(features, _approximate(plain, features, outcome).mean))
+    pilot = _approximate(plain, features, outcome).mean
+    # Centring where the outcomes are informative frees the intercept from the coefficients.
+    risk = expit(features @ pilot[:-1] + pilot[-1])
+    centre = risk * (1 - risk) @ features / (risk @ (1 - risk))
+    features -= centre
+    pilot[-1] += centre @ pilot[:-1]
+    return plain._replace(offset=plain.offset + centre).with_curve(LinkCurve.fit(features, pilot))
 
 
 def model_data(design: Design, values: Floats, outcome: Floats) -> dict[str, Floats]:
@@ -113,6 +121,6 @@ def _approximate(design: Design, features: Floats, outcome: Floats) -> Laplace:
         outcome,
         binary=True,
         start_sd=np.append(start_sd, 2.5),
-        block=np.append(design.block, -1),
+        block=np.append(np.where(design.kinds() == "link", -1, design.block), -1),
         group=np.unique([block.kind for block in design.blocks], return_inverse=True)[1],
     )

@@ -9,7 +9,7 @@ from bayesseq.report import plots, tables
 from bayesseq.report.plots.owl import by_importance
 from bayesseq.report.rendering import Page, Plot, is_synthetic
 from bayesseq.rules.treatment import TreatmentRule
-from bayesseq.rules.treatment_text import arm_names, decimals, finding, recommendation
+from bayesseq.rules.treatment_text import arm_names, decimals, finding, outcome_name, recommendation
 from bayesseq.treatment.fit import TrialFit
 
 __all__ = ["trial_page"]
@@ -68,6 +68,7 @@ def trial_page(
         "rule": rule,
         "recommendation": recommendation(rule),
         "finding": finding(rule),
+        "outcome_name": outcome_name(rule),
         "control": control,
         "treatment": treatment,
         "level": "percent" if data.binary else f"z,.{digits}f",

@@ -55,6 +55,7 @@ def adopt(pathway: Pathway, request: Request, convergence: Convergence) -> Proto
         *_tie_notes(pathway, chosen),
         *_order_notes(pathway, chosen.rule),
         *_strata_notes(pathway),
+        *pathway.notes,
         *_shape_notes(pathway.scored[-1].score, pathway.subsets.values),
     ]
     stages = family.stages(chosen.rule.bands)

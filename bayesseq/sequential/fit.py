@@ -16,6 +16,7 @@ from bayesseq.convergence import Convergence
 from bayesseq.draws import map_blocks, single_blas_thread
 from bayesseq.errors import InputError
 from bayesseq.files import PathLike
+from bayesseq.fit_groups import patient_labels
 from bayesseq.results import build_tree, further_groups, over_draws, write_tree
 from bayesseq.rules.protocol import Protocol, Request, by_draw
 from bayesseq.rules.stages import probability
@@ -102,7 +103,7 @@ class Fit:
             for table in self.draws.tables():
                 work = partial(fill, table, self.pathway.projections(table))
                 list(map_blocks(work, table.draws, len(self.cohort), "Projecting each draw"))
-        coords = {"patient": storage.patient_labels(self.cohort), "step": names}
+        coords = {"patient": patient_labels(self.cohort), "step": names}
         variables = {"risk": (("patient", "step"), risk)}
         return over_draws(self.draws.shape, variables, coords, self.convergence.attrs())
 
@@ -328,6 +329,7 @@ class Fit:
                 f"{counted(chains, 'chain')} of {draws:,} draws, {source}, seed {self.seed}",
                 str(self.convergence),
                 *cohort.notes,
+                *self.pathway.notes,
                 cohort.describe().assign(step=steps).rename_axis(None).to_string(max_rows=30),
             ]
         )

@@ -4,7 +4,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.special import logit
@@ -14,11 +13,11 @@ from bayesseq.basis import Basis
 from bayesseq.cohort import Cohort, Study, TableSource, impute, load_cohort
 from bayesseq.cohort.limits import MIN_PREVALENCE
 from bayesseq.cohort.messages import quoted
-from bayesseq.convergence import assess
 from bayesseq.draws import resolve_seed, single_blas_thread
 from bayesseq.errors import InputError
 from bayesseq.links.design import Design
-from bayesseq.results import library_versions, over_draws
+from bayesseq.outside import as_posterior, by_patient, check_model, refuse_missing
+from bayesseq.results import library_versions
 from bayesseq.sequential.fit import Fit
 from bayesseq.sequential.risk import GivenDraws, LinearDraws, RiskDraws
 
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 __all__ = ["build_study_model", "fit_study", "study_from_draws"]
 
 LINKS = ("gp", "logistic")
-_PATIENTS_CHECKED = 200
 
 
 def fit_study(
@@ -77,7 +75,7 @@ def fit_study(
         posterior = run.posterior
         source = LinearDraws.of(posterior, features.rotation, features.offset, features.curve)
     else:
-        _check_model(model, cohort, priors)
+        _check_model(model, cohort, bool(priors))
         run, imputed = sample(model, stored=["risk"]), np.empty((1, 0))
         posterior = run.posterior
         _checked_risks(posterior["risk"].to_numpy(), cohort)
@@ -119,19 +117,10 @@ def study_from_draws(
     """Make a fit from anyone's draws of the risk; see `bayesseq.from_draws`."""
     seed = resolve_seed(seed)
     cohort, basis = _prepare(study, data, link)
-    _refuse_missing(cohort)
-    if isinstance(draws, xr.DataArray) and draws.ndim == 3 and {"chain", "draw"} < set(draws.dims):
-        draws = _in_cohort_order(draws.transpose("chain", "draw", ...), cohort)
+    refuse_missing(cohort)
     risk = _checked_risks(draws, cohort)
     shape = risk.shape[0], risk.shape[1]
-    variables = {"risk": (("patient",), risk.reshape(-1, len(cohort)))}
-    posterior = over_draws(shape, variables, {"patient": cohort.rows})
-    statistics = xr.Dataset({} if sample_stats is None else sample_stats.data_vars)
-    checked = posterior.isel(patient=slice(None, None, -(-len(cohort) // _PATIENTS_CHECKED)))
-    convergence = assess(
-        checked, statistics["diverging"].values if "diverging" in statistics else None
-    )
-    convergence.warn()
+    posterior, statistics, convergence = as_posterior(risk, "risk", cohort, sample_stats)
     source, imputation = GivenDraws.of(posterior), np.zeros(shape[1], dtype=int)
     return Fit(
         draws=RiskDraws(cohort, basis, source, shape, seed, np.empty((1, 0)), imputation),
@@ -176,46 +165,16 @@ def _design(basis: Basis, cohort: Cohort, seed: int) -> Design:
         return risk_design(basis, _completed(cohort, seed, 0), cohort.outcome)
 
 
-def _refuse_missing(cohort: Cohort) -> None:
-    if np.isnan(cohort.values).any():
-        raise InputError(
-            'Your own model cannot be refitted to each imputation. Set missing="drop", or pass '
-            "the completed table that the model used."
-        )
-
-
-def _check_model(model: Any, cohort: Cohort, priors: "Priors | None") -> None:
-    if priors:
-        raise InputError("Give model or priors, not both; build_model takes priors.")
-    if "risk" not in [variable.name for variable in getattr(model, "deterministics", [])]:
-        raise InputError(
-            'model must be a PyMC model with pm.Deterministic("risk", ...): each patient\'s '
-            "probability of the outcome given every test."
-        )
-    _refuse_missing(cohort)
+def _check_model(model: Any, cohort: Cohort, has_priors: bool) -> None:
+    check_model(
+        model, "risk", "the probability of the outcome given every test", cohort, has_priors
+    )
     if "observed" in model and not np.array_equal(model["observed"].get_value(), cohort.outcome):
         raise InputError("The model was built for other patients, or for another order of them.")
 
 
-def _in_cohort_order(draws: xr.DataArray, cohort: Cohort) -> xr.DataArray:
-    """Follow the draws' own labels where they are the patients' identifiers."""
-    index: pd.Index | None = draws.indexes.get(draws.dims[2])
-    # Positions 0, 1, ... are what PyMC and Bambi give unlabelled patients.
-    if index is None or not index.is_unique or index.equals(pd.RangeIndex(len(index))):
-        return draws
-    places = index.get_indexer(cohort.labels)
-    return draws[:, :, places] if (places >= 0).all() else draws
-
-
 def _checked_risks(draws: ArrayLike, cohort: Cohort) -> Floats:
-    if isinstance(draws, xr.Dataset | xr.DataTree):
-        raise InputError('Give the draws of one variable, such as trace.posterior["risk"].')
-    risk = np.asarray(draws)
-    if risk.ndim != 3 or risk.shape[2] != len(cohort) or risk[..., :1].size < 2:
-        raise InputError(
-            f"Draws of the risk must have the shape (chain, draw, {len(cohort)}), with a column "
-            f"for each patient kept, in the table's order, not {risk.shape}."
-        )
+    risk = by_patient(draws, "risk", cohort)
     probabilities = risk.dtype.kind == "f" and 0 <= risk.min() <= risk.max() <= 1
     if not probabilities or np.isin(risk[0], (0, 1)).all():
         raise InputError(

@@ -150,7 +150,7 @@ def _solve_block(
     error_row = problem.error_row
 
     def solved(chains: Chains) -> tuple[np.ndarray, ...]:
-        best = solve(chains, program, bounds, described=len(projections))
+        best = solve(chains, program, bounds, described=len(log_odds) - 1)
         near = np.tile([lapse, 2.0, fpr_within], (len(best.gap), 1, 1))
         near[:, 0, 2] += best.outcomes[:, -1] @ error_row
         sweet = solve(chains, cheapest, near, described=0)

@@ -9,12 +9,13 @@ import numpy as np
 from scipy.special import logit
 
 from bayesseq.arrays import Floats, Ints
+from bayesseq.draws import single_blas_thread
 from bayesseq.dual import CLIP, Chains, Layout, build_chains, solve
 from bayesseq.links.design import Design, design
 from bayesseq.rules.stages import Score, Strata, probability
 from bayesseq.sequential.problem import Problem
 from bayesseq.sequential.projection import Projection, histories
-from bayesseq.sequential.risk import Completed, RiskDraws
+from bayesseq.sequential.risk import Completed, LinearDraws, RiskDraws
 from bayesseq.sequential.strata import find_strata
 
 __all__ = ["Pathway", "Scored", "StepDraws", "Subsets", "Tie", "step_draws"]
@@ -26,6 +27,7 @@ _PATIENTS_PER_ATOM = 10
 _TIED_SHARE = 0.05  # equal patients in a smaller group than this move no rule far
 _WORTH_STRATA = 0.01  # the fall in error, at some budget, for which a protocol is made more complex
 _TRIAL_SPENDING = (0.05, 0.1, 0.2, 0.35, 0.5)
+_FOREIGN = 0.05  # the unexplained share above which outside risks are projected at the last step
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread evenly
 _TRACE = 1e-3  # of a flattened step, which keeps its patients in order
 
@@ -185,8 +187,29 @@ class Pathway:
         return self._chain(layout), layout
 
     def projections(self, table: Completed) -> list[Projection]:
-        """The regressions for every step but the last, which has all of the study's tests."""
-        return [self.subsets.projection(tests, table) for tests in self.known[:-1]]
+        """The regressions for each step; the last needs none if the risk is already its own."""
+        known = self.known if self._unexplained > _FOREIGN else self.known[:-1]
+        return [self.subsets.projection(tests, table) for tests in known]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know about how the risks were used."""
+        if self._unexplained <= _FOREIGN:
+            return []
+        return [
+            f"The steps' columns leave {self._unexplained:.0%} of the variance of these risks "
+            "unexplained. No protocol can use that part, so every result rests on the rest. If the "
+            "model used another column, add it to a step."
+        ]
+
+    @cached_property
+    def _unexplained(self) -> float:
+        """The share of the variance of an outside model's risks that the last score misses."""
+        if isinstance(self.risk.source, LinearDraws):
+            return 0.0
+        with single_blas_thread():
+            risk = self.subsets.mean_risk
+            return float(np.var(risk - probability(self.scored[-1].log_odds)) / (risk.var() + 1e-9))
 
     @cached_property
     def _clip(self) -> tuple[float, float]:
@@ -240,7 +263,8 @@ def step_draws(
     last, weights = table.draw(draws)
     mu = probability(last)
     fits = [projection.project(mu, weights, held_out=held_out) for projection in projections]
-    if fits:
+    steps = len(table.risk.cohort.study.steps)
+    if steps > 1:
         # Any slope on a useless first test, of either sign, would lower a draw's front, so the
         # chance that it is useless gets its own share of the draws.
         flat = draws * _GOLDEN % 1 < projections[0].chance_uninformative
@@ -249,4 +273,6 @@ def step_draws(
         log_odds[flat] = level + _TRACE * log_odds[flat]
         coefficients[flat] *= _TRACE
         coefficients[flat, -1:] += level
-    return StepDraws(np.stack([*(fit[0] for fit in fits), last]), weights, [f[1] for f in fits])
+    return StepDraws(
+        np.stack([*(fit[0] for fit in fits), last][:steps]), weights, [f[1] for f in fits]
+    )

@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
 import xarray as xr
 from pydantic import BaseModel
 
@@ -11,13 +9,14 @@ from bayesseq.basis import Basis
 from bayesseq.cohort import Coding, Cohort, Column, Study
 from bayesseq.convergence import Convergence
 from bayesseq.errors import InputError
+from bayesseq.fit_groups import common_attrs, common_groups, fit_fields, sample_fields
 from bayesseq.links.link_curve import LinkCurve
 from bayesseq.sequential.risk import GivenDraws, LinearDraws, RiskDraws
 
 if TYPE_CHECKING:
     from bayesseq.sequential.fit import Fit
 
-__all__ = ["KIND", "describe", "fields_of", "patient_labels"]
+__all__ = ["KIND", "describe", "fields_of"]
 
 KIND = "study"
 
@@ -33,18 +32,11 @@ class _Description(BaseModel):
     basis: Basis
 
 
-def patient_labels(cohort: Cohort) -> np.ndarray:
-    """The caller's labels for the patients, as a coordinate that netCDF can hold."""
-    labels = cohort.labels.to_flat_index()
-    plain = isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufM"
-    return labels.to_numpy() if plain else np.array([str(label) for label in labels])
-
-
 def describe(fit: "Fit") -> tuple[dict[str, xr.Dataset], dict[str, int | float | str]]:
-    """A fit's groups and attributes. Patients are numbered by row: identifiers are not kept."""
+    """A fit's groups and attributes."""
     risk, cohort = fit.draws, fit.cohort
     description = _Description(
-        study=cohort.study,
+        study=cohort.study.without_identifiers(),
         columns=cohort.columns,
         coding=cohort.coding,
         notes=cohort.notes,
@@ -63,25 +55,7 @@ def describe(fit: "Fit") -> tuple[dict[str, xr.Dataset], dict[str, int | float |
         if curve := risk.source.curve:
             design["curve_pilot"] = "feature_or_intercept", curve.pilot
             design["curve_trend"] = ("slope_or_level", "order"), curve.trend
-    patients = {"patient": cohort.rows}
-    groups = {
-        "posterior": fit.posterior.assign_attrs(fit.convergence.attrs()),
-        **({"sample_stats": fit.sample_stats} if fit.sample_stats else {}),
-        "observed_data": xr.Dataset({"outcome": ("patient", cohort.outcome)}, patients),
-        "constant_data": xr.Dataset(
-            {"columns": (("patient", "column"), cohort.values)},
-            {**patients, "column": list(cohort.study.columns)},
-        ),
-        "design": design,
-    }
-    return groups, {
-        "description": description.model_dump_json(),
-        "link": fit.link,
-        "seed": fit.seed,
-        "priors": fit.priors,
-        "versions": fit.versions,
-        **fit.convergence.attrs(),
-    }
+    return common_groups(fit, cohort) | {"design": design}, common_attrs(fit, description)
 
 
 def fields_of(tree: xr.DataTree) -> dict[str, Any]:
@@ -94,20 +68,9 @@ def fields_of(tree: xr.DataTree) -> dict[str, Any]:
 
 def _fields(tree: xr.DataTree) -> dict[str, Any]:
     described = _Description.model_validate_json(tree.attrs["description"])
-    names = "constant_data", "observed_data", "design"
-    constant, observed, design = (xr.Dataset(tree[name].data_vars) for name in names)
-    posterior = xr.Dataset(tree["posterior"].data_vars)
-    cohort = Cohort(
-        study=described.study,
-        columns=described.columns,
-        coding=described.coding,
-        notes=described.notes,
-        values=constant["columns"].values,
-        outcome=observed["outcome"].values,
-        rows=constant["patient"].values,
-        labels=pd.Index(constant["patient"].values),
-        dropped=pd.Index([]),
-    )
+    fields, design = fit_fields(tree, described), xr.Dataset(tree["design"].data_vars)
+    posterior = fields["posterior"]
+    cohort = Cohort(study=described.study, **sample_fields(tree, described))
     source: LinearDraws | GivenDraws
     if "rotation" in design:
         curve = None
@@ -127,12 +90,4 @@ def _fields(tree: xr.DataTree) -> dict[str, Any]:
         imputed=design["imputed"].values,
         imputation=design["imputation"].values,
     )
-    return {
-        "draws": draws,
-        "posterior": posterior,
-        "sample_stats": xr.Dataset(
-            tree["sample_stats"].data_vars if "sample_stats" in tree else {}
-        ),
-        "convergence": described.convergence,
-        **{name: str(tree.attrs[name]) for name in ("link", "priors", "versions")},
-    }
+    return fields | {"draws": draws}

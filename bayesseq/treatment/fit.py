@@ -15,6 +15,7 @@ from bayesseq.convergence import Convergence
 from bayesseq.draws import single_blas_thread
 from bayesseq.errors import InputError
 from bayesseq.files import PathLike
+from bayesseq.fit_groups import patient_labels
 from bayesseq.links.trial_design import TrialDesign
 from bayesseq.results import build_tree, further_groups, over_draws, write_tree
 from bayesseq.rules.treatment import TreatmentRule
@@ -75,8 +76,7 @@ class TrialFit:
 
         It holds draws by patients, which `rule` and `owl_rules` never do.
         """
-        labels = self.data.labels.to_flat_index()
-        patients = labels.to_numpy() if labels.dtype.kind in "iufM" else list(map(str, labels))
+        patients = patient_labels(self.data)
         return self._labelled({"effect": self._by_patient(Effects.at)}, {"patient": patients})
 
     def importance(self) -> xr.Dataset:

@@ -12,13 +12,13 @@ from bayesseq.arrays import Floats
 from bayesseq.cohort import TableSource, Trial, TrialData, arm_levels, load_trial, read_table
 from bayesseq.cohort.labels import label_key
 from bayesseq.cohort.messages import quoted
-from bayesseq.convergence import assess
 from bayesseq.draws import resolve_seed, single_blas_thread
 from bayesseq.errors import InputError
 from bayesseq.links.trial_design import TrialDesign
-from bayesseq.results import library_versions, over_draws
+from bayesseq.outside import as_posterior
+from bayesseq.results import library_versions
 from bayesseq.rules.treatment_scores import check_arms, propensities
-from bayesseq.treatment.effects import completed, evenly
+from bayesseq.treatment.effects import completed
 from bayesseq.treatment.fit import TrialFit
 from bayesseq.treatment.outside import check_model, checked_effects
 
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 __all__ = ["build_trial_model", "fit_pairs", "fit_trial", "trial_from_draws"]
 
 LINKS = ("gp", "linear")
-_PATIENTS_CHECKED = 200
 _FEW_EVENTS = 20
 
 
@@ -144,12 +143,7 @@ def trial_from_draws(
     seed = resolve_seed(seed)
     data, _, propensity, design = _prepare(trial, data, link, seed)
     effect = checked_effects(draws, data, propensity)
-    shape = effect.shape[0], effect.shape[1]
-    posterior = over_draws(shape, {"effect": (("patient",), effect.reshape(-1, len(data)))})
-    statistics = xr.Dataset({} if sample_stats is None else sample_stats.data_vars)
-    diverging = statistics["diverging"].values if "diverging" in statistics else None
-    convergence = assess(posterior.isel(patient=evenly(len(data), _PATIENTS_CHECKED)), diverging)
-    convergence.warn()
+    posterior, statistics, convergence = as_posterior(effect, "effect", data, sample_stats)
     return TrialFit(
         data=data,
         link=link,
@@ -158,7 +152,7 @@ def trial_from_draws(
         propensity=propensity,
         posterior=posterior,
         sample_stats=statistics,
-        imputation=np.zeros(shape[1], dtype=int),
+        imputation=np.zeros(effect.shape[1], dtype=int),
         convergence=convergence,
         priors="",
         versions=library_versions(),

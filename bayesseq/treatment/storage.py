@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from pydantic import BaseModel
 
@@ -11,6 +10,7 @@ from bayesseq.basis import Basis
 from bayesseq.cohort import Coding, Column, Trial, TrialData
 from bayesseq.convergence import Convergence
 from bayesseq.errors import InputError
+from bayesseq.fit_groups import common_attrs, common_groups, fit_fields, sample_fields
 from bayesseq.links.design import Block, Design
 from bayesseq.links.trial_design import PARTS, TrialDesign
 
@@ -44,10 +44,10 @@ class _Description(BaseModel):
 
 
 def describe(fit: "TrialFit") -> tuple[dict[str, xr.Dataset], dict[str, Any]]:
-    """A fit's groups and attributes. Patients are numbered by row: identifiers are not kept."""
+    """A fit's groups and attributes."""
     data, design = fit.data, fit.design
     description = _Description(
-        trial=data.trial,
+        trial=data.trial.without_identifiers(),
         columns=data.columns,
         coding=data.coding,
         arm_labels=data.arm_labels,
@@ -58,37 +58,16 @@ def describe(fit: "TrialFit") -> tuple[dict[str, xr.Dataset], dict[str, Any]]:
         centre=design.centre,
         spread=design.spread,
     )
-    patients = {"patient": data.rows}
-    own = {
-        "posterior": fit.posterior.assign_attrs(fit.convergence.attrs()),
-        **({"sample_stats": fit.sample_stats} if fit.sample_stats else {}),
-        "observed_data": xr.Dataset({"outcome": ("patient", data.outcome)}, patients),
-        "constant_data": xr.Dataset(
-            {
-                "columns": (("patient", "column"), data.values),
-                "treated": ("patient", data.treated.astype(np.int8)),
-                "propensity": ("patient", fit.propensity),
-            },
-            {**patients, "column": list(data.trial.columns)},
-        ),
-        "design": xr.Dataset(
-            {
-                f"{name}_{array}": ([f"{name}_{dim}" for dim in dims], getattr(part, array))
-                for name, part in design.parts.items()
-                for array, dims in _ARRAYS.items()
-            },
-            {"imputation": ("draw", fit.imputation)},
-        ),
-    }
-    attrs = {
-        "description": description.model_dump_json(),
-        "link": fit.link,
-        "seed": fit.seed,
-        "priors": fit.priors,
-        "versions": fit.versions,
-        **fit.convergence.attrs(),
-    }
-    return own, attrs
+    own = common_groups(fit, data, treated=data.treated.astype(np.int8), propensity=fit.propensity)
+    own["design"] = xr.Dataset(
+        {
+            f"{name}_{array}": ([f"{name}_{dim}" for dim in dims], getattr(part, array))
+            for name, part in design.parts.items()
+            for array, dims in _ARRAYS.items()
+        },
+        {"imputation": ("draw", fit.imputation)},
+    )
+    return own, common_attrs(fit, description)
 
 
 def fields_of(tree: xr.DataTree) -> dict[str, Any]:
@@ -102,20 +81,13 @@ def fields_of(tree: xr.DataTree) -> dict[str, Any]:
 def _fields(tree: Any) -> dict[str, Any]:
     described = _Description.model_validate_json(tree.attrs["description"])
     constant, arrays = tree["constant_data"], tree["design"]
-    rows, propensity = constant["patient"].values, constant["propensity"].values
+    propensity = constant["propensity"].values
     data = TrialData(
         trial=described.trial,
-        columns=described.columns,
-        coding=described.coding,
         arm_labels=described.arm_labels,
-        notes=described.notes,
-        values=constant["columns"].values,
-        outcome=tree["observed_data"]["outcome"].values,
         treated=constant["treated"].values.astype(bool),
         propensity=None if described.trial.propensity in (None, "estimate") else propensity,
-        rows=rows,
-        labels=pd.Index(rows),
-        dropped=pd.Index([]),
+        **sample_fields(tree, described),
     )
     baseline, effect = (
         Design(
@@ -130,11 +102,6 @@ def _fields(tree: Any) -> dict[str, Any]:
         "seed": int(tree.attrs["seed"]),
         "design": TrialDesign(baseline, effect, data.binary, described.centre, described.spread),
         "propensity": propensity,
-        "posterior": xr.Dataset(tree["posterior"].data_vars),
-        "sample_stats": xr.Dataset(
-            tree["sample_stats"].data_vars if "sample_stats" in tree else {}
-        ),
         "imputation": arrays["imputation"].values,
-        "convergence": described.convergence,
-        **{name: tree.attrs[name] for name in ("link", "priors", "versions")},
+        **fit_fields(tree, described),
     }

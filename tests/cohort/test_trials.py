@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from bayesseq import InputError, Trial
-from bayesseq.cohort import arm_levels, encode_arm, encode_outcome, load_trial
+from bayesseq.cohort import arm_levels, encode_outcome, load_trial
 
 FRAME = pd.DataFrame(
     {
@@ -31,7 +31,6 @@ def test_two_arms_are_picked_from_several():
     fold = data.take([3, 0])
     assert (fold.treated.tolist(), fold.propensity.tolist()) == ([False, True], [0.6, 0.2])
     assert arm_levels(data.trial, FRAME) == ("Drug A", "Drug B", "Placebo")
-    np.testing.assert_array_equal(encode_arm(FRAME, "arm", data.arm_labels), [1, 0, np.nan] * 2)
     np.testing.assert_array_equal(encode_outcome(FRAME, "y", data.coding), FRAME["y"])
 
 

@@ -121,6 +121,12 @@ class TestFromDraws:
         fit.save(tmp_path / "fit.nc")
         assert bs.load(tmp_path / "fit.nc").protocol() == fit.protocol()
 
+    def test_risks_that_know_more_than_the_tests_do_not_flatter_the_front(self, known_fit):
+        cohort = bs.synthetic.scenario("logistic", 20_000, 2)
+        fit = known_fit(bs.synthetic.scenario_study(1), cohort)
+        assert float(fit.front()["fpr"].mean()) == pytest.approx(0.5807, abs=0.01)
+        assert "unexplained" in repr(fit)
+
     @pytest.mark.parametrize(
         ("draws", "message"),
         [

@@ -15,7 +15,7 @@ from bayesseq.links.design import Design, design
 from bayesseq.links.laplace import Laplace, empirical_bayes
 from bayesseq.links.link_curve import LinkCurve
 from bayesseq.links.priors import Priors, add_prior, check_priors
-from bayesseq.links.whitening import whitened_normal, whitening_data
+from bayesseq.links.whitening import FourthRoot, whitened_normal, whitening_data
 
 __all__ = ["DEFAULT_PRIORS", "model_data", "model_key", "risk_design", "risk_model"]
 
@@ -28,17 +28,18 @@ DEFAULT_PRIORS: Priors = {
     "intercept": partial(pm.Normal, mu=0.0, sigma=2.5),
     "linear_scale": partial(pm.HalfStudentT, nu=4, sigma=2.0),
     "linear_relevance": partial(pm.LogNormal, mu=0.0, sigma=0.7),
-    "smooth_scale": partial(pm.Gamma, alpha=0.25, beta=0.5),
+    "smooth_scale": partial(pm.Gamma, alpha=0.25, beta=0.5, default_transform=FourthRoot()),
     "smooth_relevance": partial(pm.LogNormal, mu=0.0, sigma=0.7),
-    "joint_scale": partial(pm.Gamma, alpha=0.25, beta=0.5),
+    "joint_scale": partial(pm.Gamma, alpha=0.25, beta=0.5, default_transform=FourthRoot()),
     # Nearly fixed: the link's curve resembles the others, and a free scale makes sampling slow.
     "link_scale": partial(pm.LogNormal, mu=-0.7, sigma=0.2),
 }
 
 
-def model_key(design: Design) -> Hashable:
+def model_key(design: Design, patients: int) -> Hashable:
     """What models must share, their priors aside, to share a compilation."""
-    return "risk", tuple(block.kind for block in design.blocks), len(design.block)
+    kinds = tuple(block.kind for block in design.blocks)
+    return "risk", kinds, len(design.block), _is_large(design, patients)
 
 
 def risk_design(basis: Basis, values: Floats, outcome: Floats) -> Design:
@@ -71,7 +72,7 @@ def model_data(design: Design, values: Floats, outcome: Floats) -> dict[str, Flo
         "observed": outcome.astype(np.int64),
         "amplitude": _amplitude(design),
         "block": design.block.astype(np.int64),
-        **whitening_data("coefficient", slopes),
+        **whitening_data("coefficient", slopes, exact=_is_large(design, len(values))),
     }
 
 
@@ -105,6 +106,11 @@ def risk_model(design: Design, data: dict[str, Floats], priors: Priors | None = 
         pm.Deterministic("risk", pm.math.sigmoid(log_odds), dims="patient")
         pm.Bernoulli("outcome", logit_p=log_odds, observed=observed, dims="patient")
     return model
+
+
+def _is_large(design: Design, patients: int) -> bool:
+    """Whether a gradient is so dear that exact whitening adds little to it."""
+    return design.curve is not None and patients >= 60 * len(design.block)
 
 
 def _amplitude(design: Design) -> Floats:

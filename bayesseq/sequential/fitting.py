@@ -70,7 +70,7 @@ def fit_study(
                 return model_data(features, values, cohort.outcome)
 
         model = risk_model(features, inputs(0), priors)
-        key = None if priors else model_key(features)
+        key = None if priors else model_key(features, len(cohort))
         run = sample(model, key=key, imputed=inputs if missing.any() else None)
         posterior = run.posterior
         source = LinearDraws.of(posterior, features.rotation, features.offset, features.curve)

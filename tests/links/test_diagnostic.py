@@ -47,8 +47,9 @@ def test_a_reused_compilation_gives_the_draws_of_a_fresh_one(monkeypatch):
 
 
 def test_a_large_cohort_learns_the_shape_of_the_link(tmp_path):
-    data = bs.synthetic.scenario("unimodal", 4000, 2)
-    fit = bs.fit(bs.synthetic.scenario_study(2), data, draws=500, seed=1)
+    data = bs.synthetic.scenario("unimodal", 5000, 2)
+    fit = bs.fit(bs.synthetic.scenario_study(2), data, seed=1)
+    assert "coefficient_mixing" not in fit.model
     curve = fit.posterior["coefficient"].sel(feature=[f"link (GP {k})" for k in range(1, 6)])
     assert abs(curve.mean(("chain", "draw")) / curve.std(("chain", "draw"))).max() > 2
     risk = fit.risk()["risk"].isel(step=-1).mean(("chain", "draw")).to_numpy()

@@ -4,7 +4,9 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,8 @@ __all__ = ["bootstrap_weights", "map_blocks", "resolve_seed", "single_blas_threa
 
 _BLOCK_CELLS = 2_000_000  # draws × patients that one thread holds at a time
 _BLOCK_DRAWS = 125
+_blas_lock = Lock()
+_blas_limits: list[Any] = []
 
 
 def threads() -> int:
@@ -44,9 +48,20 @@ def resolve_seed(seed: int | None) -> int:
     return int(seed)
 
 
-def single_blas_thread() -> Any:
+@contextmanager
+def single_blas_thread() -> Iterator[None]:
     """A context in which BLAS uses one thread, so that no sum depends on the number of cores."""
-    return _controller().limit(limits=1, user_api="blas")
+    # The setting is the whole process's, so the first thread in sets it and the last restores it.
+    with _blas_lock:
+        _blas_limits.append(
+            None if _blas_limits else _controller().limit(limits=1, user_api="blas")
+        )
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if first := _blas_limits.pop():
+                first.restore_original_limits()
 
 
 @cache

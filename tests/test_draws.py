@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from scipy import stats
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayesseq as bs
-from bayesseq.draws import bootstrap_weights, resolve_seed, threads
+from bayesseq.draws import bootstrap_weights, resolve_seed, single_blas_thread, threads
 from bayesseq.files import replacing
 
 
@@ -30,6 +31,20 @@ def test_a_bad_thread_count_is_refused(monkeypatch):
     monkeypatch.setenv("BAYESSEQ_THREADS", "0")
     with pytest.raises(bs.InputError, match="BAYESSEQ_THREADS"):
         threads()
+
+
+def test_blas_stays_single_until_the_last_user_leaves():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = single_blas_thread(), single_blas_thread()
+    with threadpool_limits(2):
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert counts() == {1}
+        second.__exit__(None, None, None)
+        assert counts() == {2}
 
 
 def test_an_interrupted_write_leaves_the_earlier_file(tmp_path):

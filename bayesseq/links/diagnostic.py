@@ -14,6 +14,7 @@ from bayesseq.basis import Basis
 from bayesseq.links.design import Design, design
 from bayesseq.links.laplace import Laplace, empirical_bayes
 from bayesseq.links.link_curve import LinkCurve
+from bayesseq.links.lock import one_at_a_time
 from bayesseq.links.priors import Priors, add_prior, check_priors
 from bayesseq.links.whitening import FourthRoot, whitened_normal, whitening_data
 
@@ -76,6 +77,7 @@ def model_data(design: Design, values: Floats, outcome: Floats) -> dict[str, Flo
     }
 
 
+@one_at_a_time()
 def risk_model(design: Design, data: dict[str, Floats], priors: Priors | None = None) -> pm.Model:
     """Build ``outcome ~ Bernoulli(sigmoid(intercept + coefficient @ features))``."""
     priors = check_priors(priors, DEFAULT_PRIORS)

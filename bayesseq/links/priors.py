@@ -14,6 +14,7 @@ from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor import TensorVariable
 
 from bayesseq.errors import InputError
+from bayesseq.links.lock import one_at_a_time
 
 __all__ = ["Priors", "add_prior", "check_priors", "describe_priors", "top_level_log_prior"]
 
@@ -41,6 +42,7 @@ def add_prior(priors: Priors, name: str, dims: str | None = None) -> Any:
     return priors[name](name, dims=dims)
 
 
+@one_at_a_time()
 def describe_priors(model: pm.Model) -> str:
     """The model's free variables and their priors, one to a line. A gamma shows shape and scale."""
     return "\n".join(_describe_prior(variable) for variable in model.free_RVs)
@@ -60,6 +62,7 @@ def _describe_prior(variable: TensorVariable) -> str:
     return str_for_dist(folded, formatting="plain")
 
 
+@one_at_a_time()
 def top_level_log_prior(model: pm.Model, posterior: xr.Dataset) -> xr.Dataset:
     """Log-densities of the free variables whose priors depend on no other variable.
 

@@ -13,6 +13,7 @@ from bayesseq.arrays import Floats, Ints
 from bayesseq.convergence import MAX_DIVERGENT, MIN_ESS, Convergence, assess
 from bayesseq.draws import single_blas_thread, threads
 from bayesseq.errors import InputError
+from bayesseq.links.lock import one_at_a_time
 from bayesseq.progress import progress_bar
 
 __all__ = ["Sampled", "check_sampling", "imputations_for", "sample"]
@@ -114,6 +115,7 @@ def _worth_retrying(convergence: Convergence, total: int) -> bool:
     return (convergence.divergent or 0) >= 10 * MAX_DIVERGENT
 
 
+@one_at_a_time()
 def _compile(model: pm.Model, key: Hashable | None, stored: Sequence[str]) -> Any:
     names = [*(variable.name for variable in model.free_RVs), *stored]
     if key is None:

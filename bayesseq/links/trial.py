@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 
 from bayesseq.arrays import Bools, Floats
 from bayesseq.links.laplace import Laplace
+from bayesseq.links.lock import one_at_a_time
 from bayesseq.links.priors import Priors, add_prior, check_priors
 from bayesseq.links.trial_design import Features, TrialDesign
 from bayesseq.links.trial_horseshoe import chunks
@@ -80,6 +81,7 @@ def model_data(
     }
 
 
+@one_at_a_time()
 def outcome_model(
     design: TrialDesign, data: dict[str, np.ndarray], priors: Priors | None = None
 ) -> pm.Model:
@@ -110,6 +112,7 @@ def outcome_model(
     return model
 
 
+@one_at_a_time()
 def add_effect(model: pm.Model, design: TrialDesign, features: Features) -> None:
     """Add `effect`: each patient's outcome under treatment less that under control."""
     split = len(design.baseline.block)

@@ -34,7 +34,7 @@ def test_a_projection_is_the_weighted_logistic_regression(known_fit):
     risk = fit.risk()["risk"].sel(chain=1, draw=7).to_numpy()
     weights, x = bootstrap_weights(1, [1], [7], 2000)[0] * 2000, cohort[["x1", "x2"]].to_numpy()
     soft = np.concatenate([weights * risk[:, 2], weights * (1 - risk[:, 2])])
-    reference = LogisticRegression(C=np.inf, tol=1e-8).fit(
+    reference = LogisticRegression(alpha=0, tol=1e-8).fit(
         np.vstack([x, x]), np.repeat([1, 0], 2000), soft
     )
     np.testing.assert_allclose(risk[:, 1], expit(reference.decision_function(x)), atol=0.002)

@@ -187,13 +187,17 @@ def _held_out(
 
 
 def _ridge_path(features: Floats, target: Floats, binary: bool) -> Iterator[Floats]:
-    """Least-squares or logistic coefficients at each ridge, by warm-started Newton steps."""
+    """Coefficients at each ridge: least squares, or logistic by warm-started Newton steps."""
     coefficients = np.zeros(features.shape[1])
-    for ridge in _RIDGES:
-        penalty = np.append(0.1 * binary, np.full(len(coefficients) - 1, ridge))
-        for _ in range(4 if binary else 1):
-            fitted = expit(features @ coefficients) if binary else features @ coefficients
-            rooted = features * np.sqrt(fitted * (1 - fitted))[:, None] if binary else features
+    penalties = [np.append(0.1 * binary, np.full(len(coefficients) - 1, r)) for r in _RIDGES]
+    if not binary:
+        gram, moment = features.T @ features, target @ features
+        yield from (np.linalg.solve(gram + np.diag(penalty), moment) for penalty in penalties)
+        return
+    for penalty in penalties:
+        for _ in range(4):
+            fitted = expit(features @ coefficients)
+            rooted = features * np.sqrt(fitted * (1 - fitted))[:, None]
             score = features.T @ (target - fitted) - penalty * coefficients
             coefficients = coefficients + np.linalg.solve(
                 rooted.T @ rooted + np.diag(penalty), score

@@ -17,7 +17,7 @@ import pandas as pd
 
 import bayesseq as bs
 from bayesseq.cohort import Cohort
-from bayesseq.validation import held_out
+from bayesseq.cross_validation import held_out
 from benchmarks import runner
 from benchmarks.cohorts import example
 from benchmarks.runner import SHARED, Row, Task, table

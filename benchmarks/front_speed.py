@@ -20,10 +20,10 @@ from unittest import mock
 import numpy as np
 
 import bayesseq as bs
-from bayesseq.arrays import Floats
 from bayesseq.baselines.algorithm import Limits, Problem, maximise_dual
 from bayesseq.baselines.estimator import smooth
-from bayesseq.draws import single_blas_thread, threads
+from bayesseq.support.arrays import Floats
+from bayesseq.support.threads import single_blas_thread, threads
 from benchmarks.cohorts import example
 from benchmarks.runner import table
 

@@ -18,8 +18,8 @@ import pandas as pd
 import bayesseq as bs
 from bayesseq.baselines.smoothers import ESTIMATORS
 from bayesseq.cohort import Cohort, load_cohort
-from bayesseq.cohort.folds import assign_folds
-from bayesseq.validation import held_out, summarise
+from bayesseq.cross_validation import held_out, summarise
+from bayesseq.evaluation.folds import assign_folds
 from benchmarks import runner
 from benchmarks.cohorts import example
 from benchmarks.runner import Row, Task, mean, percent, table

@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesseq.parallel import map_tasks
+from bayesseq.support.parallel import map_tasks
 
 RUNS = Path(__file__).parent / "runs"
 SHARED = Path(__file__).resolve().parents[2] / "shared"

@@ -17,7 +17,7 @@ from scipy.special import expit, ndtr, ndtri
 from scipy.stats import qmc
 
 import bayesseq as bs
-from bayesseq.arrays import Bools, Floats
+from bayesseq.support.arrays import Bools, Floats
 
 MIN_TPR = 0.9
 REACHES = (0.1, 0.25, 0.5, 0.75)

@@ -20,7 +20,7 @@ import xarray as xr
 import bayesseq as bs
 from bayesseq.baselines.smoothers import ESTIMATORS
 from bayesseq.cohort import Cohort, encode
-from bayesseq.rules.paths import REFER, TEST
+from bayesseq.evaluation.paths import REFER, TEST
 from benchmarks import runner
 from benchmarks.runner import Row, Task, mean, percent, table
 from benchmarks.scenarios import MIN_TPR, ORDINARY, SCENARIOS, Scenario

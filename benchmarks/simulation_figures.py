@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesseq.baselines.smoothers import ESTIMATORS
-from bayesseq.files import replacing
+from bayesseq.support.files import replacing
 from benchmarks.scenarios import MIN_TPR, SCENARIOS
 
 SETTINGS = {"logistic-1000": "Logistic scenario", "unimodal-1000": "Unimodal scenario"}

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from bayesseq.arrays import Bools, Floats, Ints
-from bayesseq.baselines.smoothers import Projection
-from bayesseq.errors import InputError
+from bayesseq.baselines.smoothers import Smoothing
+from bayesseq.support.arrays import Bools, Floats, Ints
+from bayesseq.support.errors import InputError
 
 __all__ = [
     "Limits",
@@ -81,7 +81,7 @@ class Scores(NamedTuple):
 
 
 def backward_induction(
-    multipliers: Floats, risk: Floats, projections: Sequence[Projection], problem: Problem
+    multipliers: Floats, risk: Floats, projections: Sequence[Smoothing], problem: Problem
 ) -> Scores:
     """Lines 1 to 8 of Algorithm 1.
 
@@ -109,7 +109,7 @@ def backward_induction(
 def dual_function(
     multipliers: Floats,
     risk: Floats,
-    projections: Sequence[Projection],
+    projections: Sequence[Smoothing],
     shares: Floats,
     problem: Problem,
 ) -> float:
@@ -121,7 +121,7 @@ def dual_function(
 
 
 def maximise_dual(
-    risk: Floats, projections: Sequence[Projection], shares: Floats, problem: Problem
+    risk: Floats, projections: Sequence[Smoothing], shares: Floats, problem: Problem
 ) -> tuple[Floats, float]:
     """The multipliers that maximise `dual_function`, and the maximum.
 

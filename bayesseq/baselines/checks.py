@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri, logit
 
-from bayesseq.arrays import Floats
 from bayesseq.baselines.algorithm import step_signs
 from bayesseq.baselines.common import feature_names, history
 from bayesseq.baselines.estimator import PlugIn
 from bayesseq.baselines.smoothers import Linear
 from bayesseq.cohort import Cohort
-from bayesseq.cohort.messages import counted, name_rows, quoted, suggest
-from bayesseq.draws import resolve_seed
-from bayesseq.errors import InputError
-from bayesseq.rules.intervals import tails
-from bayesseq.rules.paths import follow
+from bayesseq.evaluation.paths import follow
+from bayesseq.support.arrays import Floats
+from bayesseq.support.errors import InputError
+from bayesseq.support.intervals import tails
+from bayesseq.support.messages import counted, name_rows, quoted, suggest
+from bayesseq.support.seeds import resolve_seed
 
 __all__ = ["OutlierCheck", "coefficients", "outlier_check"]
 

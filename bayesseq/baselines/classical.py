@@ -9,14 +9,14 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit, logit
 
-from bayesseq.arrays import Floats, Ints
 from bayesseq.baselines.algorithm import violations
 from bayesseq.baselines.common import Baseline, complete_cohort, features, problem_of, shares_of
 from bayesseq.baselines.smoothers import ESTIMATORS, Estimator, fit_smoother
 from bayesseq.cohort import Cohort, Study, TableSource
-from bayesseq.cohort.messages import quoted, suggest
-from bayesseq.errors import InputError
-from bayesseq.rules.paths import REFER, RULE_OUT, TEST
+from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import quoted, suggest
 
 __all__ = ["SPRT", "NeymanPearson", "neyman_pearson", "sprt"]
 

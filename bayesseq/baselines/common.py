@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesseq.arrays import Floats, Ints
 from bayesseq.baselines.algorithm import Limits, Problem
 from bayesseq.cohort import Cohort, Column, Study, TableSource, encode, load_cohort, read_table
-from bayesseq.errors import InputError
-from bayesseq.rules.paths import decisions, follow
+from bayesseq.evaluation.paths import decisions, follow
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.errors import InputError
 
 __all__ = [
     "Baseline",

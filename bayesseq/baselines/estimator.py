@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesseq.arrays import Floats, Ints
 from bayesseq.baselines import algorithm
 from bayesseq.baselines.algorithm import Problem, Scores, step_signs
 from bayesseq.baselines.common import (
@@ -20,9 +19,10 @@ from bayesseq.baselines.common import (
 )
 from bayesseq.baselines.smoothers import Estimator, Local, Smoother, fit_smoother
 from bayesseq.cohort import Cohort, Study, TableSource
-from bayesseq.draws import resolve_seed
-from bayesseq.errors import InputError
-from bayesseq.rules.paths import TEST
+from bayesseq.evaluation.paths import TEST
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.errors import InputError
+from bayesseq.support.seeds import resolve_seed
 
 __all__ = ["PlugIn", "Smoothed", "plug_in", "smooth"]
 

@@ -9,13 +9,13 @@ from typing import Literal
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from bayesseq.arrays import Floats
-from bayesseq.errors import InputError
+from bayesseq.support.arrays import Floats
+from bayesseq.support.errors import InputError
 
-__all__ = ["ESTIMATORS", "Estimator", "Linear", "Local", "Projection", "Smoother", "fit_smoother"]
+__all__ = ["ESTIMATORS", "Estimator", "Linear", "Local", "Smoother", "Smoothing", "fit_smoother"]
 
 type Estimator = Literal["linear", "local0", "local1"]
-type Projection = Callable[[Floats], Floats]
+type Smoothing = Callable[[Floats], Floats]
 
 ESTIMATORS: tuple[Estimator, ...] = ("linear", "local0", "local1")
 
@@ -36,7 +36,7 @@ class Smoother(ABC):
     weights: Floats
 
     @abstractmethod
-    def at(self, features: Floats) -> Projection:
+    def at(self, features: Floats) -> Smoothing:
         """Precompute the map from training values to their estimates at `features`."""
 
     @abstractmethod
@@ -49,7 +49,7 @@ class Smoother(ABC):
         """The trace of the hat matrix."""
 
     @property
-    def fitted(self) -> Projection:
+    def fitted(self) -> Smoothing:
         """The map from training values to their fitted values."""
         return self.at(self.features)
 
@@ -81,7 +81,7 @@ class Linear(Smoother):
         root = np.sqrt(self.weights)
         return np.linalg.pinv(self._design(self.features) * root[:, None], rcond=1e-10) * root
 
-    def at(self, features: Floats) -> Projection:
+    def at(self, features: Floats) -> Smoothing:
         design, solver = self._design(features), self._solver
         return lambda values: design @ (solver @ values)
 
@@ -110,7 +110,7 @@ class Local(Smoother):
     def _hat(self) -> Floats:
         return self._matrix(self.features)
 
-    def at(self, features: Floats) -> Projection:
+    def at(self, features: Floats) -> Smoothing:
         return (self._hat if features is self.features else self._matrix(features)).dot
 
     def predict(self, features: Floats, values: Floats) -> Floats:

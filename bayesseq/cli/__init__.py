@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from bayesseq.cli.commands import app
 from bayesseq.cli.console import BAD_INPUT, show_warning, tell
-from bayesseq.errors import InputError
+from bayesseq.support.errors import InputError
 
 __all__ = ["main"]
 

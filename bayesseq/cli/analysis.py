@@ -19,10 +19,10 @@ from bayesseq.cohort import (
     load_trial,
     read_study_file,
 )
-from bayesseq.cohort.messages import quoted
-from bayesseq.errors import ConvergenceWarning, InputError
-from bayesseq.files import replacing
-from bayesseq.rules.intervals import tails
+from bayesseq.support.errors import ConvergenceWarning, InputError
+from bayesseq.support.files import replacing
+from bayesseq.support.intervals import tails
+from bayesseq.support.messages import quoted
 
 __all__ = ["run_demo", "run_file"]
 

@@ -10,11 +10,11 @@ import pandas as pd
 
 from bayesseq.cli.console import say, tell, write_csv
 from bayesseq.cohort import find_column, read_table
-from bayesseq.cohort.tables import column_if_present
-from bayesseq.errors import InputError
+from bayesseq.cohort.reading.tables import column_if_present
+from bayesseq.rules.loading import load_rule
 from bayesseq.rules.protocol import Protocol
-from bayesseq.rules.wording import amount
-from bayesseq.storage import load_rule
+from bayesseq.rules.words.protocol import amount
+from bayesseq.support.errors import InputError
 
 __all__ = ["print_decisions", "print_evaluation"]
 

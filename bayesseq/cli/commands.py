@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from bayesseq import __version__
 from bayesseq.cli.console import NOT_CONVERGED, say
+from bayesseq.support.version import VERSION
 
 __all__ = ["app"]
 
@@ -40,7 +40,7 @@ Patients = Annotated[
 
 def _show_version(asked: bool) -> None:
     if asked:
-        say(f"bayesseq {__version__}")
+        say(f"bayesseq {VERSION}")
         raise typer.Exit
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from bayesseq.errors import InputError
+from bayesseq.support.errors import InputError
 
 __all__ = ["PROTOCOL", "REPORT", "RESULTS", "RULE", "staged"]
 

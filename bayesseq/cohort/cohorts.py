@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesseq.cohort.reading.tables import TableSource
 from bayesseq.cohort.sample import Sample, build_sample, select_rows
 from bayesseq.cohort.study import Study
-from bayesseq.cohort.tables import TableSource
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from pydantic import model_validator
 
-from bayesseq.arrays import Bools, Floats
-from bayesseq.cohort import limits
-from bayesseq.cohort.labels import display, is_number, name_key, sides
-from bayesseq.cohort.levels import Levels, read_known_levels, read_levels
-from bayesseq.cohort.messages import name_cells, nearest, quoted, warn
-from bayesseq.cohort.numbers import parse_numbers
-from bayesseq.cohort.records import Record
-from bayesseq.cohort.tables import column_if_present, find_column
-from bayesseq.errors import InputError
+from bayesseq.cohort.reading.labels import display, is_number, name_key, sides
+from bayesseq.cohort.reading.levels import Levels, read_known_levels, read_levels
+from bayesseq.cohort.reading.numbers import parse_numbers
+from bayesseq.cohort.reading.tables import column_if_present, find_column
+from bayesseq.support import size_limits
+from bayesseq.support.arrays import Bools, Floats
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import name_cells, nearest, quoted, warn
+from bayesseq.support.records import Record
 
 # Two numbers such as these are codes; any other two are measurements that happen to repeat.
 _CODE_PAIRS = ([0, 1], [1, 2], [-1, 1])
@@ -109,9 +109,9 @@ def _are_measurements(keys: Sequence[str]) -> bool:
 def _with_levels(column: Column, found: Levels) -> tuple[Column, Floats]:
     if not found.keys:
         return column, found.recode([])
-    limits.check_limit(
+    size_limits.check_limit(
         len(found.keys),
-        limits.MAX_LEVELS,
+        size_limits.MAX_LEVELS,
         f"levels in column {quoted(column.name)}",
         "Group the rare ones, or leave out the column if it is free text or an identifier.",
     )

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesseq.arrays import Bools, Floats, Ints
 from bayesseq.cohort.columns import Column
-from bayesseq.cohort.messages import quoted
-from bayesseq.errors import InputError
+from bayesseq.support.arrays import Bools, Floats, Ints
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import quoted
 
 _SWEEPS = 6
 _MOST_PREDICTORS = 30

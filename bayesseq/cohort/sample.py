@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesseq.arrays import Bools, Floats, Ints
-from bayesseq.cohort import limits
 from bayesseq.cohort.columns import Column, infer_column
-from bayesseq.cohort.labels import display, label_key, match_labels, name_key
-from bayesseq.cohort.levels import read_levels
-from bayesseq.cohort.messages import counted, listing, name_cells, name_rows, quoted, suggest, warn
-from bayesseq.cohort.outcomes import Coding, encode_outcome, infer_coding
+from bayesseq.cohort.outcomes.coding import Coding, encode_outcome, infer_coding
+from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key
+from bayesseq.cohort.reading.levels import read_levels
+from bayesseq.cohort.reading.tables import TableSource, find_column, read_table
 from bayesseq.cohort.study import Study, Trial
-from bayesseq.cohort.tables import TableSource, find_column, read_table
-from bayesseq.errors import InputError
+from bayesseq.support import size_limits
+from bayesseq.support.arrays import Bools, Floats, Ints
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import counted, listing, name_cells, name_rows, quoted, suggest, warn
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -95,10 +95,10 @@ class Selection:
         return Selection(self.table.loc[kept], self.rows[kept], (*self.notes, note))
 
 
-def select_rows(design: Study | Trial, data: TableSource, others: Sequence[str] = ()) -> Selection:
+def select_rows(spec: Study | Trial, data: TableSource, others: Sequence[str] = ()) -> Selection:
     """Read the table, check that it has every column, and apply `where`."""
-    wanted = [design.outcome, *others, *design.columns, *design.where]
-    wanted += [design.id] if design.id else []
+    wanted = [spec.outcome, *others, *spec.columns, *spec.where]
+    wanted += [spec.id] if spec.id else []
     table = read_table(data, wanted)
     for name in wanted:
         find_column(table, name)
@@ -108,14 +108,16 @@ def select_rows(design: Study | Trial, data: TableSource, others: Sequence[str] 
         selection = selection.keep(table.notna().any(axis="columns").to_numpy(), "they are empty")
     if not len(selection.rows):
         raise InputError("The table has a header but no patients.")
-    for name, labels in design.where.items():
+    for name, labels in spec.where.items():
         kept = _rows_with(find_column(selection.table, name), labels)
         # A filter on the identifier must not put identifiers into the notes.
         allowed = (
-            "listed" if name_key(name) == name_key(design.id) else " or ".join(map(display, labels))
+            "listed" if name_key(name) == name_key(spec.id) else " or ".join(map(display, labels))
         )
         selection = selection.keep(kept, f"{name} is not {allowed}")
-    limits.check_limit(len(selection.rows), limits.MAX_FIT_ROWS, "rows to fit", "Fit a sample.")
+    size_limits.check_limit(
+        len(selection.rows), size_limits.MAX_FIT_ROWS, "rows to fit", "Fit a sample."
+    )
     return selection
 
 
@@ -132,27 +134,27 @@ def _rows_with(cells: pd.Series, labels: Sequence[object]) -> Bools:
 
 
 def build_sample(
-    design: Study | Trial, selection: Selection, essential: Mapping[str, Floats]
+    spec: Study | Trial, selection: Selection, essential: Mapping[str, Floats]
 ) -> tuple[dict[str, Any], Bools]:
-    """Encode the selected rows under the design's policy on missing values.
+    """Encode the selected rows under the spec's policy on missing values.
 
     `essential` holds further columns that, like the outcome, are never imputed. Returns the
     fields of a `Sample`, and which of the selected rows it keeps.
     """
-    coding = infer_coding(selection.table, design)
-    outcome = encode_outcome(selection.table, design.outcome, coding)
-    columns, values = _infer_columns(selection.table, design)
-    labels = patient_labels(selection.table, design.id)
-    gaps = {name: np.isnan(v) for name, v in {design.outcome: outcome, **essential}.items()}
-    if design.missing != "impute":
-        gaps |= dict(zip(design.columns, np.isnan(values).T, strict=True))
+    coding = infer_coding(selection.table, spec)
+    outcome = encode_outcome(selection.table, spec.outcome, coding)
+    columns, values = _infer_columns(selection.table, spec)
+    labels = patient_labels(selection.table, spec.id)
+    gaps = {name: np.isnan(v) for name, v in {spec.outcome: outcome, **essential}.items()}
+    if spec.missing != "impute":
+        gaps |= dict(zip(spec.columns, np.isnan(values).T, strict=True))
     kept = ~np.any(list(gaps.values()), axis=0)
     if not kept.all():
-        selection = _drop(design, selection, gaps, labels)
+        selection = _drop(spec, selection, gaps, labels)
         # Levels that only the dropped patients had must count as unseen.
-        columns, values = _infer_columns(selection.table, design)
-    _check_outcome(outcome[kept], design.outcome, coding)
-    notes = (*selection.notes, *_outcome_notes(design.outcome, coding))
+        columns, values = _infer_columns(selection.table, spec)
+    _check_outcome(outcome[kept], spec.outcome, coding)
+    notes = (*selection.notes, *_outcome_notes(spec.outcome, coding))
     return {
         "columns": columns,
         "values": values,
@@ -161,7 +163,7 @@ def build_sample(
         "rows": selection.rows,
         "labels": labels[kept],
         "dropped": labels[~kept],
-        "notes": (*notes, *_column_notes(design.columns, values, outcome[kept])),
+        "notes": (*notes, *_column_notes(spec.columns, values, outcome[kept])),
     }, kept
 
 
@@ -183,12 +185,12 @@ def patient_labels(table: pd.DataFrame, id_column: str | None) -> pd.Index:
     return pd.Index(cells if cells.dtype.kind in "iuf" else text, name=id_column)
 
 
-def _infer_columns(table: pd.DataFrame, design: Study | Trial) -> tuple[tuple[Column, ...], Floats]:
+def _infer_columns(table: pd.DataFrame, spec: Study | Trial) -> tuple[tuple[Column, ...], Floats]:
     columns = []
-    values = np.empty((len(table), len(design.columns)))
-    for j, name in enumerate(design.columns):
+    values = np.empty((len(table), len(spec.columns)))
+    for j, name in enumerate(spec.columns):
         column, values[:, j] = infer_column(
-            find_column(table, name), name, design.declared_kind(name), design.codes_for(name)
+            find_column(table, name), name, spec.declared_kind(name), spec.codes_for(name)
         )
         if np.isnan(values[:, j]).all():
             raise InputError(f"Column {quoted(name)} is missing in every row. Leave it out.")
@@ -201,11 +203,11 @@ def _counts(gaps: Mapping[str, Bools]) -> str:
 
 
 def _drop(
-    design: Study | Trial, selection: Selection, gaps: Mapping[str, Bools], labels: pd.Index
+    spec: Study | Trial, selection: Selection, gaps: Mapping[str, Bools], labels: pd.Index
 ) -> Selection:
     incomplete = np.any(list(gaps.values()), axis=0)
     rows = name_rows(selection.table.index[incomplete])
-    if design.missing == "error":
+    if spec.missing == "error":
         raise InputError(
             f"Values are missing in {int(incomplete.sum()):,} of {counted(len(labels), 'row')} "
             f'({rows}). By column: {_counts(gaps)}. Set missing="drop" to leave those patients '
@@ -217,7 +219,7 @@ def _drop(
             'Leave out the emptiest columns, or set missing="impute".'
         )
     narrowed = selection.keep(~incomplete, f"values are missing ({_counts(gaps)})")
-    who = f"{design.id} {listing(labels[incomplete], 5)}" if design.id else rows
+    who = f"{spec.id} {listing(labels[incomplete], 5)}" if spec.id else rows
     warn(f"{narrowed.notes[-1]} They are {who}.")
     return narrowed
 

@@ -16,13 +16,13 @@ from pydantic import (
     model_validator,
 )
 
-from bayesseq.arrays import Floats
-from bayesseq.cohort import limits
-from bayesseq.cohort.labels import Label, label_key, name_key
-from bayesseq.cohort.messages import quoted, suggest
-from bayesseq.cohort.records import Record
-from bayesseq.errors import InputError
-from bayesseq.files import PathLike
+from bayesseq.cohort.reading.labels import Label, label_key, name_key
+from bayesseq.support import size_limits
+from bayesseq.support.arrays import Floats
+from bayesseq.support.errors import InputError
+from bayesseq.support.files import PathLike
+from bayesseq.support.messages import quoted, suggest
+from bayesseq.support.records import Record
 
 DEFAULT_MIN_TPR = 0.9
 
@@ -104,7 +104,7 @@ class Step(Record):
         super().__init__(**{k: v for k, v in given.items() if v is not None}, **keys)
 
 
-class Design(Record):
+class Spec(Record):
     """The keys that studies and trials share: how to read the table."""
 
     outcome: Name
@@ -149,8 +149,8 @@ class Design(Record):
 
     def _check_columns(self, modelled: tuple[str, ...], others: tuple[str, ...]) -> None:
         """Check the shared keys against the modelled columns and the `others` that are read."""
-        limits.check_limit(
-            len(modelled), limits.MAX_COLUMNS, "modelled columns", "Combine some into a score."
+        size_limits.check_limit(
+            len(modelled), size_limits.MAX_COLUMNS, "modelled columns", "Combine some into a score."
         )
         roles = (*modelled, *others, *([self.id] if self.id else []))
         _refuse_repeats(roles, "column", "Each column has one role; remove one mention.")
@@ -177,7 +177,7 @@ class Design(Record):
             )
 
 
-class Study(Design):
+class Study(Spec):
     """A binary outcome and the tests that can be ordered for it, in order.
 
     Parameters
@@ -225,8 +225,11 @@ class Study(Design):
     def _check(self) -> Self:
         if self.min_tpr is not None and self.max_fpr is not None:
             raise InputError("Give min_tpr (to rule out) or max_fpr (to rule in), not both.")
-        limits.check_limit(
-            len(self.steps), limits.MAX_STEPS, "steps", "Merge tests that are ordered together."
+        size_limits.check_limit(
+            len(self.steps),
+            size_limits.MAX_STEPS,
+            "steps",
+            "Merge tests that are ordered together.",
         )
         _refuse_repeats((step.name for step in self.steps), "step", "Give each its own name.")
         self._check_columns(self.columns, (self.outcome,))
@@ -292,7 +295,7 @@ def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-class Trial(Design):
+class Trial(Spec):
     """Two arms to choose between, and the covariates on which the choice may rest.
 
     Parameters

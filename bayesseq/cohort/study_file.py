@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from bayesseq.cohort import limits
-from bayesseq.cohort.messages import quoted
-from bayesseq.cohort.records import Record, refuse_unknown_keys
+from bayesseq.cohort.reading.text import read_text
 from bayesseq.cohort.study import Amount, Number, Proportion, Step, Study, Trial
-from bayesseq.cohort.text import read_text
-from bayesseq.errors import InputError
-from bayesseq.files import PathLike
+from bayesseq.support import size_limits
+from bayesseq.support.errors import InputError
+from bayesseq.support.files import PathLike
+from bayesseq.support.messages import quoted
+from bayesseq.support.records import Record, refuse_unknown_keys
 
 _SAMPLING = ["link", "draws", "chains", "seed"]
 _SETTINGS = {
@@ -53,7 +53,7 @@ class StudyFile(Record):
 
 def read_study_file(path: PathLike) -> StudyFile:
     """Read a study or a trial, and the settings of its run, from a TOML file."""
-    text = read_text(Path(path).expanduser(), limits.MAX_STUDY_FILE_BYTES)
+    text = read_text(Path(path).expanduser(), size_limits.MAX_STUDY_FILE_BYTES)
     text = text.replace("\u00a0", " ")  # as pasted from a web page
     try:
         return _from_keys(_parse(text))

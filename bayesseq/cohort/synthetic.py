@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesseq.arrays import Floats
-from bayesseq.cohort.messages import quoted, suggest
 from bayesseq.cohort.study import Step, Study
-from bayesseq.errors import InputError
+from bayesseq.support.arrays import Floats
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import quoted, suggest
 
 __all__ = ["prostate", "prostate_study", "scenario", "scenario_study"]
 

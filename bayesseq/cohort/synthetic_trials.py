@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from bayesseq.errors import InputError
+from bayesseq.support.errors import InputError
 
 __all__ = ["CONTRASTS", "synthetic_trial"]
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesseq.arrays import Bools, Floats
 from bayesseq.cohort.columns import read_numbers
-from bayesseq.cohort.labels import display, label_key, match_labels, name_key, sides
-from bayesseq.cohort.levels import Levels, read_levels
-from bayesseq.cohort.limits import MAX_LEVELS
-from bayesseq.cohort.messages import listing, name_cells, nearest, quoted
+from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key, sides
+from bayesseq.cohort.reading.levels import Levels, read_levels
+from bayesseq.cohort.reading.tables import TableSource, find_column
 from bayesseq.cohort.sample import Sample, Selection, build_sample, select_rows
 from bayesseq.cohort.study import Trial
-from bayesseq.cohort.tables import TableSource, find_column
-from bayesseq.errors import InputError
+from bayesseq.support.arrays import Bools, Floats
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import listing, name_cells, nearest, quoted
+from bayesseq.support.size_limits import MAX_LEVELS
 
 _OTHER_ARM = -1.0
 _RARE_ARM = 0.05  # of the largest

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.arrays import Floats, Ints
-from bayesseq.compiled import inner_kernel, kernel
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.compiled import inner_kernel, kernel
 
 __all__ = ["CLIP", "Chains", "Layout", "build_chains", "chain_batches"]
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.arrays import Bools, Floats, Ints
-from bayesseq.compiled import kernel
 from bayesseq.dual.chain import Chains
 from bayesseq.dual.program import Solution
+from bayesseq.support.arrays import Bools, Floats, Ints
+from bayesseq.support.compiled import kernel
 
 __all__ = ["Cutoffs", "cutoffs"]
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bayesseq.arrays import Floats
+from bayesseq.support.arrays import Floats
 
 __all__ = ["FPR", "REACH", "REFERRED", "TPR", "Program", "Solution"]
 

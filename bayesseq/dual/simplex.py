@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.arrays import Floats, Ints
-from bayesseq.compiled import inner_kernel, kernel
 from bayesseq.dual.chain import Chains
 from bayesseq.dual.program import FPR, REACH, REFERRED, TPR, Program, Solution
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.compiled import inner_kernel, kernel
 
 __all__ = ["Pool", "Work", "solve_all"]
 

@@ -9,10 +9,10 @@ slack limits need no special case.
 
 import numpy as np
 
-from bayesseq.arrays import Bools, Floats
 from bayesseq.dual.chain import Chains
 from bayesseq.dual.program import REACH, Program, Solution
 from bayesseq.dual.simplex import Pool, Work, solve_all
+from bayesseq.support.arrays import Bools, Floats
 
 __all__ = ["solve"]
 

@@ -1,1 +1,1 @@
-"""PyMC models and sampling. `design` and `laplace` are plain NumPy and import no PyMC."""
+"""PyMC models and sampling."""

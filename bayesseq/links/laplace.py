@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import expit
 
-from bayesseq.arrays import Floats, Ints
+from bayesseq.support.arrays import Floats, Ints
 
 __all__ = ["Laplace", "empirical_bayes"]
 

@@ -13,8 +13,8 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor import TensorVariable
 
-from bayesseq.errors import InputError
 from bayesseq.links.lock import one_at_a_time
+from bayesseq.support.errors import InputError
 
 __all__ = ["Priors", "add_prior", "check_priors", "describe_priors", "top_level_log_prior"]
 

@@ -9,12 +9,12 @@ import nutpie
 import pymc as pm
 import xarray as xr
 
-from bayesseq.arrays import Floats, Ints
-from bayesseq.convergence import MAX_DIVERGENT, MIN_ESS, Convergence, assess
-from bayesseq.draws import single_blas_thread, threads
-from bayesseq.errors import InputError
 from bayesseq.links.lock import one_at_a_time
-from bayesseq.progress import progress_bar
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.convergence import MAX_DIVERGENT, MIN_ESS, Convergence, assess
+from bayesseq.support.errors import InputError
+from bayesseq.support.progress import progress_bar
+from bayesseq.support.threads import single_blas_thread, threads
 
 __all__ = ["Sampled", "check_sampling", "imputations_for", "sample"]
 

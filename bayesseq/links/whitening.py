@@ -18,8 +18,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 
-from bayesseq.arrays import Floats
 from bayesseq.links.laplace import Laplace
+from bayesseq.support.arrays import Floats
 
 __all__ = ["FourthRoot", "whitened_normal", "whitening_data"]
 

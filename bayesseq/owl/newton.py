@@ -10,8 +10,8 @@ Patient i's multiplier is ``|cost_i| * clip(level_i, 0, 1)``, where
 
 import numpy as np
 
-from bayesseq.arrays import Floats
-from bayesseq.compiled import kernel
+from bayesseq.support.arrays import Floats
+from bayesseq.support.compiled import kernel
 
 _FIRST_WIDTH = 2.0
 _NARROWING = 0.4

@@ -6,8 +6,8 @@ is the worst violator of optimality and the partner that then gains most.
 
 import numpy as np
 
-from bayesseq.arrays import Floats
-from bayesseq.compiled import kernel
+from bayesseq.support.arrays import Floats
+from bayesseq.support.compiled import kernel
 
 MAX_PATIENTS = 2**16
 _STEPS_BETWEEN_CHECKS = 25

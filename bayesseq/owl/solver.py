@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesseq.arrays import Floats
-from bayesseq.errors import ConvergenceWarning, InputError
 from bayesseq.owl.newton import newton_multipliers
 from bayesseq.owl.pairwise import MAX_PATIENTS, pairwise_ascent
+from bayesseq.support.arrays import Floats
+from bayesseq.support.errors import ConvergenceWarning, InputError
 
 TOLERANCE = 1e-5
 _WORST_GAP = 1e-3

@@ -8,13 +8,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bayesseq.cohort import Column, Study
-from bayesseq.cohort.labels import display, label_key, match_labels, name_key
-from bayesseq.cohort.messages import listing, quoted, suggest
-from bayesseq.cohort.records import refuse_unknown_keys
-from bayesseq.errors import InputError
-from bayesseq.rules.paper_stages import COMPARISONS, Clauses, Condition, CutoffStage
-from bayesseq.rules.paths import ACTIONS, REFER, RULE_OUT, TEST
+from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key
+from bayesseq.evaluation.paths import ACTIONS, REFER, RULE_OUT, TEST
 from bayesseq.rules.protocol import Definition, Protocol
+from bayesseq.rules.stages.points import COMPARISONS, Clauses, Condition, CutoffStage
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import listing, quoted, suggest
+from bayesseq.support.records import refuse_unknown_keys
 
 __all__ = ["practice"]
 

@@ -10,28 +10,28 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
-from bayesseq.arrays import Bools, Floats
-from bayesseq.basis import Basis
 from bayesseq.cohort import Coding, Column, Study, TableSource, encode, read_table
-from bayesseq.cohort.levels import read_levels
-from bayesseq.cohort.messages import name_cells, quoted, warn
-from bayesseq.cohort.records import Record
+from bayesseq.cohort.reading.levels import read_levels
+from bayesseq.cohort.reading.tables import column_if_present
 from bayesseq.cohort.study import Amount, Number, Proportion
-from bayesseq.cohort.tables import column_if_present
-from bayesseq.convergence import MIN_ESS, Convergence
-from bayesseq.errors import InputError
-from bayesseq.files import PathLike
-from bayesseq.rules.paper_stages import CardStage, CutoffStage
-from bayesseq.rules.paper_wording import card_rows
-from bayesseq.rules.paths import ACTIONS, Paths, decisions, follow
+from bayesseq.evaluation.paths import ACTIONS, Paths, decisions, follow
+from bayesseq.features.basis import Basis
 from bayesseq.rules.saving import write_json
-from bayesseq.rules.stages import Part, RiskStage
-from bayesseq.rules.wording import conditions, describe, steps_used
+from bayesseq.rules.stages.points import CardStage, CutoffStage
+from bayesseq.rules.stages.risk import Part, RiskStage
+from bayesseq.rules.words.protocol import conditions, describe, steps_used
+from bayesseq.rules.words.spans import card_rows
+from bayesseq.support.arrays import Bools, Floats
+from bayesseq.support.convergence import MIN_ESS, Convergence
+from bayesseq.support.errors import InputError
+from bayesseq.support.files import PathLike
+from bayesseq.support.messages import name_cells, quoted, warn
+from bayesseq.support.records import Record
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from bayesseq.rules.evaluation import Evaluation
+    from bayesseq.evaluation.protocols import Evaluation
 
 __all__ = ["Counts", "Definition", "Price", "Protocol", "Request", "Stage", "by_draw"]
 
@@ -171,7 +171,7 @@ class Protocol:
     @cached_property
     def price(self) -> "xr.Dataset":
         """What a scorecard gives up: its `tpr`, `fpr` and `expected_cost` less the full rule's."""
-        from bayesseq.results import over_draws
+        from bayesseq.support.labelled import over_draws
 
         if self.definition.price is None:
             raise InputError(_NO_CARD)
@@ -243,7 +243,7 @@ class Protocol:
             The population's, to which costs and predictive values are weighted; or "observed",
             for the sample's own. By default the study's, if it states one.
         """
-        from bayesseq.rules.evaluation import evaluate
+        from bayesseq.evaluation.protocols import evaluate
 
         self.convergence.warn()
         return evaluate(self, data, by, ci_prob, prevalence)
@@ -304,7 +304,7 @@ def by_draw(
     study: Study, shape: tuple[int, int], draws: Mapping[str, ArrayLike], convergence: Convergence
 ) -> "xr.Dataset":
     """Label the measures of a protocol with the steps of `study`."""
-    from bayesseq.results import over_draws
+    from bayesseq.support.labelled import over_draws
 
     later = [step.name for step in study.steps[1:]]
     variables = {

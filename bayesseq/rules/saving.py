@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from bayesseq.errors import InputError
-from bayesseq.files import PathLike, replacing
+from bayesseq.support.errors import InputError
+from bayesseq.support.files import PathLike, replacing
 
 __all__ = ["FORMAT", "FORMAT_VERSION", "parse", "read_json", "write_json"]
 

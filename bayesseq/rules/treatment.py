@@ -7,20 +7,20 @@ import pandas as pd
 from pydantic import model_validator
 from scipy.special import ndtr, ndtri
 
-from bayesseq.arrays import Floats
 from bayesseq.cohort import Coding, Column, TableSource, Trial, encode, read_table
-from bayesseq.cohort.messages import listing, warn
-from bayesseq.cohort.tables import column_if_present
-from bayesseq.convergence import Convergence
-from bayesseq.errors import InputError
-from bayesseq.files import PathLike
-from bayesseq.rules.intervals import interval, tails
+from bayesseq.cohort.reading.tables import column_if_present
+from bayesseq.evaluation.doubly_robust import net_benefit
+from bayesseq.evaluation.treatment import observed_performance, try_out
 from bayesseq.rules.saving import write_json
-from bayesseq.rules.stages import Part
-from bayesseq.rules.treatment_evaluation import observed_performance, try_out
-from bayesseq.rules.treatment_parts import MEASURES, Boundary, EffectCurve, Evidence
-from bayesseq.rules.treatment_scores import net_benefit
-from bayesseq.rules.treatment_text import describe
+from bayesseq.rules.stages.boundary import MEASURES, Boundary, EffectCurve, Evidence
+from bayesseq.rules.stages.risk import Part
+from bayesseq.rules.words.treatment import describe
+from bayesseq.support.arrays import Floats
+from bayesseq.support.convergence import Convergence
+from bayesseq.support.errors import InputError
+from bayesseq.support.files import PathLike
+from bayesseq.support.intervals import interval, tails
+from bayesseq.support.messages import listing, warn
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -115,7 +115,7 @@ class TreatmentRule(Part):
         `tailoring_gain` is that of the best tailored rule, adopted or not. `average_effect` is
         treatment less control.
         """
-        from bayesseq.results import over_draws
+        from bayesseq.support.labelled import over_draws
 
         draws, chains = self.evidence.draws, self.evidence.chains
         return over_draws(

@@ -7,18 +7,18 @@ import numpy as np
 import xarray as xr
 
 from bayesseq.cohort import Study
-from bayesseq.convergence import Convergence
 from bayesseq.dual import FPR, TPR
-from bayesseq.errors import InputError
-from bayesseq.results import over_draws
-from bayesseq.rules.paths import Paths
+from bayesseq.evaluation.paths import Paths
 from bayesseq.rules.protocol import Protocol, Request
-from bayesseq.sequential.adopt import family_for
-from bayesseq.sequential.family import Candidate, Family
-from bayesseq.sequential.following import followed
+from bayesseq.sequential.adoption.adopt import family_for
+from bayesseq.sequential.adoption.candidates import Candidate, Family
+from bayesseq.sequential.any_protocol import followed
 from bayesseq.sequential.pathway import Pathway
 from bayesseq.sequential.performance import draw_outcomes
-from bayesseq.sequential.problem import Problem
+from bayesseq.sequential.programmes import Programmes
+from bayesseq.support.convergence import Convergence
+from bayesseq.support.errors import InputError
+from bayesseq.support.labelled import over_draws
 
 __all__ = ["compare"]
 
@@ -38,7 +38,7 @@ def compare(
     """Evaluate one fixed rule for each strategy under every draw."""
     risk, study = pathway.risk, pathway.risk.cohort.study
     tests = len(study.steps)
-    rules: dict[str, tuple[str, Problem, Paths]] = {}
+    rules: dict[str, tuple[str, Programmes, Paths]] = {}
     for steps in _strategies(tests):
         other = Pathway(pathway.subsets, steps)
         sequential = len(steps) > 1

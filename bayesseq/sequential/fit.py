@@ -9,26 +9,29 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesseq.arrays import Ints
 from bayesseq.cohort import Cohort, Study
-from bayesseq.cohort.messages import counted
-from bayesseq.convergence import Convergence
-from bayesseq.draws import map_blocks, single_blas_thread
-from bayesseq.errors import InputError
-from bayesseq.files import PathLike
-from bayesseq.fit_groups import patient_labels
-from bayesseq.results import build_tree, further_groups, over_draws, write_tree
+from bayesseq.posterior import checks
+from bayesseq.posterior.draws import map_blocks
+from bayesseq.posterior.groups import patient_labels
+from bayesseq.posterior.netcdf import build_tree, further_groups, write_tree
 from bayesseq.rules.protocol import Protocol, Request, by_draw
-from bayesseq.rules.stages import probability
-from bayesseq.sequential import checks, following, storage
-from bayesseq.sequential.adopt import adopt
+from bayesseq.sequential import any_protocol, storage
+from bayesseq.sequential.adoption.adopt import adopt
+from bayesseq.sequential.adoption.scorecard.learner import adopt_scorecard
 from bayesseq.sequential.compare import compare
 from bayesseq.sequential.front import front, grid_of
 from bayesseq.sequential.owl_rules import owl_rules
 from bayesseq.sequential.pathway import Pathway, Subsets, step_draws
 from bayesseq.sequential.projection import Projection
-from bayesseq.sequential.risk import Completed, RiskDraws
-from bayesseq.sequential.scorecard import adopt_scorecard
+from bayesseq.sequential.risk import CompletedTable, RiskDraws
+from bayesseq.support.arrays import Ints
+from bayesseq.support.convergence import Convergence
+from bayesseq.support.errors import InputError
+from bayesseq.support.files import PathLike
+from bayesseq.support.labelled import over_draws
+from bayesseq.support.logistic import probability
+from bayesseq.support.messages import counted
+from bayesseq.support.threads import single_blas_thread
 
 __all__ = ["Fit"]
 
@@ -95,7 +98,7 @@ class Fit:
         names = [step.name for step in self.study.steps]
         risk = np.empty((chains * draws, len(self.cohort), len(names)), dtype=np.float32)
 
-        def fill(table: Completed, projections: list[Projection], block: Ints) -> None:
+        def fill(table: CompletedTable, projections: list[Projection], block: Ints) -> None:
             log_odds = step_draws(table, projections, block, held_out=False).log_odds
             risk[block] = probability(log_odds).transpose(1, 2, 0)
 
@@ -235,7 +238,7 @@ class Fit:
         The variables are those of `Protocol.performance`.
         """
         with single_blas_thread():
-            measures = following.performance(self.pathway, protocol)
+            measures = any_protocol.performance(self.pathway, protocol)
         return by_draw(protocol.study, self.draws.shape, measures, self.convergence)
 
     def compare(

@@ -8,18 +8,19 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.special import logit
 
-from bayesseq.arrays import Floats
-from bayesseq.basis import Basis
 from bayesseq.cohort import Cohort, Study, TableSource, impute, load_cohort
-from bayesseq.cohort.limits import MIN_PREVALENCE
-from bayesseq.cohort.messages import quoted
-from bayesseq.draws import resolve_seed, single_blas_thread
-from bayesseq.errors import InputError
-from bayesseq.links.design import Design
-from bayesseq.outside import as_posterior, by_patient, check_model, refuse_missing
-from bayesseq.results import library_versions
+from bayesseq.features.basis import Basis
+from bayesseq.features.feature_map import FeatureMap
+from bayesseq.posterior.netcdf import library_versions
+from bayesseq.posterior.own_draws import as_posterior, by_patient, check_model, refuse_missing
 from bayesseq.sequential.fit import Fit
 from bayesseq.sequential.risk import GivenDraws, LinearDraws, RiskDraws
+from bayesseq.support.arrays import Floats
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import quoted
+from bayesseq.support.seeds import resolve_seed
+from bayesseq.support.size_limits import MIN_PREVALENCE
+from bayesseq.support.threads import single_blas_thread
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -49,8 +50,8 @@ def fit_study(
     cohort, basis = _prepare(study, data, link)
 
     from bayesseq.links import sampling
-    from bayesseq.links.diagnostic import model_data, model_key, risk_model
     from bayesseq.links.priors import describe_priors
+    from bayesseq.links.risk_model import model_data, model_key, risk_model
 
     sampling.check_sampling(draws, chains)
     sample = partial(
@@ -97,7 +98,7 @@ def build_study_model(
     study: Study, data: TableSource | Cohort, *, link: str = "gp", priors: "Priors | None" = None
 ) -> "pm.Model":
     """The PyMC model of a cohort; see `bayesseq.build_model`."""
-    from bayesseq.links.diagnostic import model_data, risk_model
+    from bayesseq.links.risk_model import model_data, risk_model
 
     cohort, basis = _prepare(study, data, link)
     features = _design(basis, cohort, seed=0)
@@ -158,8 +159,8 @@ def _completed(cohort: Cohort, seed: int, imputation: int) -> Floats:
         return impute(cohort.values, cohort.columns, cohort.outcome, rng)
 
 
-def _design(basis: Basis, cohort: Cohort, seed: int) -> Design:
-    from bayesseq.links.diagnostic import risk_design
+def _design(basis: Basis, cohort: Cohort, seed: int) -> FeatureMap:
+    from bayesseq.links.risk_model import risk_design
 
     with single_blas_thread():
         return risk_design(basis, _completed(cohort, seed, 0), cohort.outcome)

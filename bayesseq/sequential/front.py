@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from bayesseq.arrays import Floats, Ints
-from bayesseq.convergence import Convergence
-from bayesseq.draws import map_blocks
 from bayesseq.dual import FPR, REACH, REFERRED, TPR, Chains, Layout, chain_batches, cutoffs, solve
-from bayesseq.errors import ConvergenceWarning, InputError
-from bayesseq.results import over_draws
-from bayesseq.rules.stages import probability
+from bayesseq.posterior.draws import map_blocks
 from bayesseq.sequential.marker import Marker, marker_of
 from bayesseq.sequential.pathway import Pathway, step_draws
-from bayesseq.sequential.problem import Problem
+from bayesseq.sequential.programmes import Programmes
 from bayesseq.sequential.projection import Projection
-from bayesseq.sequential.risk import Completed
+from bayesseq.sequential.risk import CompletedTable
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.convergence import Convergence
+from bayesseq.support.errors import ConvergenceWarning, InputError
+from bayesseq.support.labelled import over_draws
+from bayesseq.support.logistic import probability
 
 __all__ = ["Grid", "front", "grid_of", "risk_threshold"]
 
@@ -109,7 +109,9 @@ def front(
     return labelled(arrays).assign_attrs(attrs), labelled(statistics)
 
 
-def _labelled(problem: Problem, grid: Grid, shape: tuple[int, int], arrays: Arrays) -> xr.Dataset:
+def _labelled(
+    problem: Programmes, grid: Grid, shape: tuple[int, int], arrays: Arrays
+) -> xr.Dataset:
     names = [step.name for step in problem.study.steps]
     point = "point" if grid.by_reach else "budget"
     variables = {}
@@ -131,11 +133,11 @@ def _labelled(problem: Problem, grid: Grid, shape: tuple[int, int], arrays: Arra
 
 
 def _solve_block(
-    table: Completed,
+    table: CompletedTable,
     projections: list[Projection],
     layout: Layout,
     marker: Marker | None,
-    problem: Problem,
+    problem: Programmes,
     grid: Grid,
     fpr_within: float,
     draws: Ints,

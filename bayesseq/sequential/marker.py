@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.arrays import Bools, Floats
-from bayesseq.compiled import kernel
 from bayesseq.sequential.projection import Projection
+from bayesseq.support.arrays import Bools, Floats
+from bayesseq.support.compiled import kernel
 
 __all__ = ["Marker", "marker_of"]
 

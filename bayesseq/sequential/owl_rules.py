@@ -12,20 +12,20 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from bayesseq.arrays import Floats, Ints
-from bayesseq.basis import Basis
-from bayesseq.convergence import Convergence
-from bayesseq.draws import map_blocks
 from bayesseq.dual import FPR, REACH, REFERRED, TPR, Chains, Layout, chain_batches, solve
+from bayesseq.features.basis import Basis
 from bayesseq.owl import check_gaps, solve_linear
-from bayesseq.results import over_draws
+from bayesseq.posterior.draws import map_blocks
 from bayesseq.rules.protocol import Request
-from bayesseq.rules.stages import probability
-from bayesseq.sequential.adopt import family_for
-from bayesseq.sequential.family import Family
+from bayesseq.sequential.adoption.adopt import family_for
+from bayesseq.sequential.adoption.candidates import Family
 from bayesseq.sequential.pathway import Pathway, Subsets, step_draws
 from bayesseq.sequential.projection import Projection
-from bayesseq.sequential.risk import Completed
+from bayesseq.sequential.risk import CompletedTable
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.convergence import Convergence
+from bayesseq.support.labelled import over_draws
+from bayesseq.support.logistic import probability
 
 __all__ = ["action_losses", "gains_at", "linear_basis", "owl_rules", "prices_of"]
 
@@ -42,7 +42,7 @@ _CAUTION = 0.005
 class _Inputs(NamedTuple):
     """One completed table, and what its draws share."""
 
-    table: Completed
+    table: CompletedTable
     projections: list[Projection]
     layout: Layout
     features: Floats  # (patient, term), in the order of the steps

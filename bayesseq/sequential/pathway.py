@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from bayesseq.arrays import Floats, Ints
-from bayesseq.draws import single_blas_thread
 from bayesseq.dual import CLIP, Chains, Layout, build_chains, solve
-from bayesseq.links.design import Design, design
-from bayesseq.rules.stages import Score, Strata, probability
-from bayesseq.sequential.problem import Problem
+from bayesseq.features.feature_map import FeatureMap, map_features
+from bayesseq.rules.stages.risk import Score, Strata
+from bayesseq.sequential.programmes import Programmes
 from bayesseq.sequential.projection import Projection, histories
-from bayesseq.sequential.risk import Completed, LinearDraws, RiskDraws
+from bayesseq.sequential.risk import CompletedTable, LinearDraws, RiskDraws
 from bayesseq.sequential.strata import find_strata
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.logistic import probability
+from bayesseq.support.threads import single_blas_thread
 
 __all__ = ["Pathway", "Scored", "StepDraws", "Subsets", "Tie", "step_draws"]
 
@@ -56,7 +57,7 @@ class Subsets:
 
     def __init__(self, risk: RiskDraws) -> None:
         self.risk = risk
-        self._designs: dict[Tests, Design] = {}
+        self._designs: dict[Tests, FeatureMap] = {}
         self._scored: dict[Tests, Scored] = {}
 
     @cached_property
@@ -87,14 +88,14 @@ class Subsets:
         """The positions of the tests' columns."""
         return sorted(c for test in tests for c in self.risk.cohort.study.step_columns[test])
 
-    def design(self, tests: Tests) -> Design:
+    def design(self, tests: Tests) -> FeatureMap:
         """The link's features of the tests' columns."""
         if tests not in self._designs:
             basis = self.risk.basis.restricted(self.columns(tests))
-            self._designs[tests] = design(basis, self.values[: len(self.risk.cohort)])
+            self._designs[tests] = map_features(basis, self.values[: len(self.risk.cohort)])
         return self._designs[tests]
 
-    def projection(self, tests: Tests, table: Completed) -> Projection:
+    def projection(self, tests: Tests, table: CompletedTable) -> Projection:
         """The regression of one table's draws on the tests."""
         return Projection(table, self.design(tests), self.columns(tests))
 
@@ -120,7 +121,7 @@ class Pathway:
         self.subsets, self.risk = subsets, subsets.risk
         self.known = [frozenset(chain(*steps[: t + 1])) for t in range(len(steps))]
         self.costs = np.array([self.risk.cohort.study.costs[list(step)].sum() for step in steps])
-        self.problem = Problem(self.risk.cohort.study, self.costs)
+        self.problem = Programmes(self.risk.cohort.study, self.costs)
 
     @cached_property
     def scored(self) -> list[Scored]:
@@ -186,7 +187,7 @@ class Pathway:
         layout = self._layout(self.groups)
         return self._chain(layout), layout
 
-    def projections(self, table: Completed) -> list[Projection]:
+    def projections(self, table: CompletedTable) -> list[Projection]:
         """The regressions for each step; the last needs none if the risk is already its own."""
         known = self.known if self._unexplained > _FOREIGN else self.known[:-1]
         return [self.subsets.projection(tests, table) for tests in known]
@@ -257,7 +258,7 @@ class StepDraws(NamedTuple):
 
 
 def step_draws(
-    table: Completed, projections: Sequence[Projection], draws: Ints, *, held_out: bool
+    table: CompletedTable, projections: Sequence[Projection], draws: Ints, *, held_out: bool
 ) -> StepDraws:
     """Project a block of draws on each earlier step."""
     last, weights = table.draw(draws)

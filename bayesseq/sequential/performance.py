@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.arrays import Bools, Floats, Ints
-from bayesseq.draws import map_blocks
 from bayesseq.dual import FPR, REACH, TPR
-from bayesseq.rules.paths import REFER, Paths
-from bayesseq.rules.stages import probability
+from bayesseq.evaluation.paths import REFER, Paths
+from bayesseq.posterior.draws import map_blocks
 from bayesseq.sequential.pathway import Subsets
-from bayesseq.sequential.problem import Problem
-from bayesseq.sequential.risk import Completed, RiskDraws
+from bayesseq.sequential.programmes import Programmes
+from bayesseq.sequential.risk import CompletedTable, RiskDraws
+from bayesseq.support.arrays import Bools, Floats, Ints
+from bayesseq.support.logistic import probability
 
 __all__ = ["draw_outcomes", "mean_outcomes", "performance_arrays"]
 
@@ -59,7 +59,7 @@ def draw_outcomes(risk: RiskDraws, rules: Sequence[Paths], steps: int) -> tuple[
 
 
 def _block_outcomes(
-    table: Completed, referred: Floats, reached: _Reached, draws: Ints
+    table: CompletedTable, referred: Floats, reached: _Reached, draws: Ints
 ) -> dict[str, np.ndarray]:
     log_odds, weights = table.draw(draws)
     cases = weights * probability(log_odds)
@@ -74,7 +74,9 @@ def _block_outcomes(
     return {"outcomes": outcomes.clip(0, 1).round(6), "prevalence": prevalence[:, 0].round(5)}
 
 
-def performance_arrays(problem: Problem, outcomes: Floats, prevalence: Floats) -> dict[str, Floats]:
+def performance_arrays(
+    problem: Programmes, outcomes: Floats, prevalence: Floats
+) -> dict[str, Floats]:
     """One rule's measures by draw. A predictive value is 1 if no one gets that verdict."""
     tpr, fpr = outcomes[:, TPR], outcomes[:, FPR]
 

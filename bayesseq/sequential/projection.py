@@ -11,10 +11,11 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 from scipy.special import expit, log_expit, logit
 
-from bayesseq.arrays import Floats, Ints
-from bayesseq.links.design import Design
-from bayesseq.rules.stages import Score, probability
-from bayesseq.sequential.risk import Completed
+from bayesseq.features.feature_map import FeatureMap
+from bayesseq.rules.stages.risk import Score
+from bayesseq.sequential.risk import CompletedTable
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.logistic import probability
 
 __all__ = ["Projection", "histories"]
 
@@ -42,7 +43,7 @@ class Projection:
     whitens the features, so that each draw needs only a few conjugate-gradient steps from it.
     """
 
-    def __init__(self, table: Completed, design: Design, columns: Sequence[int]) -> None:
+    def __init__(self, table: CompletedTable, design: FeatureMap, columns: Sequence[int]) -> None:
         self.table, self.design = table, design
         base = table.risk.base_weights
         features = np.column_stack([design.matrix(table.values), np.ones(len(base))])
@@ -124,7 +125,9 @@ class Projection:
         return log_odds, self._anchor + position @ self._unwhiten
 
 
-def _fit_mean(features: Floats, table: Completed, design: Design) -> tuple[Floats, Floats, Floats]:
+def _fit_mean(
+    features: Floats, table: CompletedTable, design: FeatureMap
+) -> tuple[Floats, Floats, Floats]:
     """Fit the posterior-mean risk; return coefficients, penalties and the penalised Hessian.
 
     Slopes, curves and interactions each get the penalty that MacKay's evidence updates choose for

@@ -9,14 +9,14 @@ import numpy as np
 import xarray as xr
 from scipy.special import logit
 
-from bayesseq.arrays import Floats, Ints
-from bayesseq.basis import Basis
 from bayesseq.cohort import Cohort
-from bayesseq.draws import bootstrap_weights, map_blocks
-from bayesseq.links.link_curve import LinkCurve
-from bayesseq.rules.stages import probability
+from bayesseq.features.basis import Basis
+from bayesseq.features.link_curve import LinkCurve
+from bayesseq.posterior.draws import bootstrap_weights, map_blocks
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.logistic import probability
 
-__all__ = ["Completed", "GivenDraws", "LinearDraws", "RiskDraws"]
+__all__ = ["CompletedTable", "GivenDraws", "LinearDraws", "RiskDraws"]
 
 _SAMPLE_DRAWS = 400
 _SAMPLE_CELLS = 4_000_000
@@ -105,16 +105,16 @@ class RiskDraws:
         values[np.isnan(values)] = self.imputed[imputation]
         return values
 
-    def tables(self) -> Iterator["Completed"]:
+    def tables(self) -> Iterator["CompletedTable"]:
         """Each completed table, with the draws that were fitted to it."""
         for number in range(len(self.imputed)):
-            yield self._kept[number] if self._kept else Completed(self, number)
+            yield self._kept[number] if self._kept else CompletedTable(self, number)
 
     @cached_property
-    def _kept(self) -> list["Completed"]:
+    def _kept(self) -> list["CompletedTable"]:
         count = len(self.imputed)
         keep = count == 1 or count * len(self.cohort) <= _KEPT_ROWS
-        return [Completed(self, number) for number in range(count)] if keep else []
+        return [CompletedTable(self, number) for number in range(count)] if keep else []
 
     def gather(self, blocks: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """Join results by block, in the order of `tables`, into arrays in the order of draws."""
@@ -122,7 +122,7 @@ class RiskDraws:
         return {name: np.concatenate([b[name] for b in blocks])[order] for name in blocks[0]}
 
 
-class Completed:
+class CompletedTable:
     """One complete table and the draws that go with it."""
 
     def __init__(self, risk: RiskDraws, number: int) -> None:

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 from pydantic import BaseModel
 
-from bayesseq.basis import Basis
 from bayesseq.cohort import Coding, Cohort, Column, Study
-from bayesseq.convergence import Convergence
-from bayesseq.errors import InputError
-from bayesseq.fit_groups import common_attrs, common_groups, fit_fields, sample_fields
-from bayesseq.links.link_curve import LinkCurve
+from bayesseq.features.basis import Basis
+from bayesseq.features.link_curve import LinkCurve
+from bayesseq.posterior.groups import common_attrs, common_groups, fit_fields, sample_fields
 from bayesseq.sequential.risk import GivenDraws, LinearDraws, RiskDraws
+from bayesseq.support.convergence import Convergence
+from bayesseq.support.errors import InputError
 
 if TYPE_CHECKING:
     from bayesseq.sequential.fit import Fit

@@ -6,9 +6,9 @@ test. Strata cost precision, so they are used only on evidence that this fails.
 
 import numpy as np
 
-from bayesseq.arrays import Floats
-from bayesseq.links.design import Design
-from bayesseq.rules.stages import Score, Strata, risk_powers
+from bayesseq.features.feature_map import FeatureMap
+from bayesseq.rules.stages.risk import Score, Strata, risk_powers
+from bayesseq.support.arrays import Floats
 
 __all__ = ["find_strata"]
 
@@ -20,7 +20,9 @@ _MIN_SPREAD = 0.15  # log-odds
 _MOST_ROWS = 20_000
 
 
-def find_strata(design: Design, values: Floats, log_odds: Floats, later: Floats) -> Strata | None:
+def find_strata(
+    design: FeatureMap, values: Floats, log_odds: Floats, later: Floats
+) -> Strata | None:
     """Stratify on the expected size of the move from `log_odds` to `later`, (step, patient)."""
     rows = slice(None, None, -(-len(values) // _MOST_ROWS))
     values, log_odds, later = values[rows], log_odds[rows], later[:, rows]

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.arrays import Bools, Floats, Ints
-from bayesseq.cohort.folds import assign_folds
-from bayesseq.draws import map_blocks
-from bayesseq.rules.treatment_parts import Boundary, Evidence, Kernel
-from bayesseq.rules.treatment_scores import Scores, doubly_robust, net_benefit
+from bayesseq.evaluation.doubly_robust import ArmScores, doubly_robust, net_benefit
+from bayesseq.evaluation.folds import assign_folds
+from bayesseq.posterior.draws import map_blocks
+from bayesseq.rules.stages.boundary import Boundary, Evidence, Kernel
+from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.treatment.effects import Effects, evenly
-from bayesseq.treatment.learning import Learner, Tuning
+from bayesseq.treatment.learning import OwlLearner, Tuning
 
 __all__ = ["CrossFit", "adopt", "cross_fit"]
 
@@ -30,7 +30,7 @@ class CrossFit(NamedTuple):
     """
 
     folds: Ints
-    scores: Scores
+    scores: ArmScores
     coefficients: Floats
 
 
@@ -58,7 +58,7 @@ def cross_fit(effects: Effects) -> CrossFit:
 
 
 def adopt(
-    effects: Effects, learner: Learner, refits: CrossFit, kernels: Sequence[Kernel]
+    effects: Effects, learner: OwlLearner, refits: CrossFit, kernels: Sequence[Kernel]
 ) -> tuple[Boundary, Evidence]:
     """Learn a rule from the posterior mean effect; keep it only if the data support tailoring."""
     trial, scores = effects.data.trial, refits.scores
@@ -108,7 +108,7 @@ def adopt(
 
 
 def _held_out(
-    effects: Effects, learner: Learner, refits: CrossFit, tuning: Tuning
+    effects: Effects, learner: OwlLearner, refits: CrossFit, tuning: Tuning
 ) -> tuple[Bools, Floats]:
     """Each patient's arm and effect by the refit without them, the effect centred in its fold."""
     treat, predicted = np.empty(len(refits.folds), dtype=bool), np.empty(len(refits.folds))

@@ -3,19 +3,19 @@
 import numpy as np
 import xarray as xr
 
-from bayesseq.arrays import Floats, Ints
-from bayesseq.draws import map_blocks
+from bayesseq.evaluation.doubly_robust import net_benefit
 from bayesseq.owl import check_gaps, solve_linear
-from bayesseq.results import over_draws
-from bayesseq.rules.treatment_parts import Kernel
-from bayesseq.rules.treatment_scores import net_benefit
+from bayesseq.posterior.draws import map_blocks
+from bayesseq.rules.stages.boundary import Kernel
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.labelled import over_draws
 from bayesseq.treatment.effects import Effects
-from bayesseq.treatment.learning import Learner
+from bayesseq.treatment.learning import OwlLearner
 
 __all__ = ["draw_rules"]
 
 
-def draw_rules(effects: Effects, learner: Learner, kernel: Kernel) -> xr.Dataset:
+def draw_rules(effects: Effects, learner: OwlLearner, kernel: Kernel) -> xr.Dataset:
     """Solve every draw's problem: labels are the signs of its net benefits, weights their sizes."""
     data = effects.data
     importance = np.sqrt((effects.importance(effects.on_covariates) ** 2).mean(axis=0))

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from bayesseq.arrays import Floats, Ints
 from bayesseq.cohort import TrialData, impute
-from bayesseq.draws import bootstrap_weights, map_blocks
-from bayesseq.links.trial_design import Features, TrialDesign
-from bayesseq.rules.treatment_parts import EffectCurve
+from bayesseq.links.trial.predictor import Features, TrialPredictor
+from bayesseq.posterior.draws import bootstrap_weights, map_blocks
+from bayesseq.rules.stages.boundary import EffectCurve
+from bayesseq.support.arrays import Floats, Ints
 
 __all__ = ["Effects", "completed", "evenly"]
 
@@ -47,7 +47,7 @@ class Effects:
     data: TrialData
     values: Floats
     propensity: Floats
-    design: TrialDesign
+    design: TrialPredictor
     posterior: xr.Dataset
     seed: int
 

@@ -8,22 +8,23 @@ from typing import Any, Literal, Self
 import numpy as np
 import xarray as xr
 
-from bayesseq.arrays import Floats, Ints
 from bayesseq.cohort import Trial, TrialData
-from bayesseq.cohort.messages import counted, quoted
-from bayesseq.convergence import Convergence
-from bayesseq.draws import single_blas_thread
-from bayesseq.errors import InputError
-from bayesseq.files import PathLike
-from bayesseq.fit_groups import patient_labels
-from bayesseq.links.trial_design import TrialDesign
-from bayesseq.results import build_tree, further_groups, over_draws, write_tree
+from bayesseq.links.trial.predictor import TrialPredictor
+from bayesseq.posterior.groups import patient_labels
+from bayesseq.posterior.netcdf import build_tree, further_groups, write_tree
+from bayesseq.rules.stages.boundary import KERNELS, Kernel, check_kernel
 from bayesseq.rules.treatment import TreatmentRule
-from bayesseq.rules.treatment_parts import KERNELS, Kernel, check_kernel
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.convergence import Convergence
+from bayesseq.support.errors import InputError
+from bayesseq.support.files import PathLike
+from bayesseq.support.labelled import over_draws
+from bayesseq.support.messages import counted, quoted
+from bayesseq.support.threads import single_blas_thread
 from bayesseq.treatment.adoption import CrossFit, adopt, cross_fit
 from bayesseq.treatment.draw_rules import draw_rules
 from bayesseq.treatment.effects import Effects, completed
-from bayesseq.treatment.learning import Learner
+from bayesseq.treatment.learning import OwlLearner
 from bayesseq.treatment.storage import KIND, describe, fields_of
 
 __all__ = ["TrialFit"]
@@ -56,7 +57,7 @@ class TrialFit:
     data: TrialData
     link: str
     seed: int
-    design: TrialDesign
+    design: TrialPredictor
     propensity: Floats
     posterior: xr.Dataset
     sample_stats: xr.Dataset
@@ -228,9 +229,9 @@ class TrialFit:
         return Effects(self.data, values, self.propensity, self.design, self.posterior, self.seed)
 
     @cached_property
-    def _learner(self) -> Learner:
+    def _learner(self) -> OwlLearner:
         count = len(self.trial.covariates)
-        return Learner.on(self.data.columns[:count], self._effects.values[:, :count])
+        return OwlLearner.on(self.data.columns[:count], self._effects.values[:, :count])
 
     @cached_property
     def _cross_fit(self) -> CrossFit:

@@ -8,19 +8,21 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from bayesseq.arrays import Floats
 from bayesseq.cohort import TableSource, Trial, TrialData, arm_levels, load_trial, read_table
-from bayesseq.cohort.labels import label_key
-from bayesseq.cohort.messages import quoted
-from bayesseq.draws import resolve_seed, single_blas_thread
-from bayesseq.errors import InputError
-from bayesseq.links.trial_design import TrialDesign
-from bayesseq.outside import as_posterior
-from bayesseq.results import library_versions
-from bayesseq.rules.treatment_scores import check_arms, propensities
+from bayesseq.cohort.reading.labels import label_key
+from bayesseq.evaluation.doubly_robust import check_arms
+from bayesseq.evaluation.propensities import propensities
+from bayesseq.links.trial.predictor import TrialPredictor
+from bayesseq.posterior.netcdf import library_versions
+from bayesseq.posterior.own_draws import as_posterior
+from bayesseq.support.arrays import Floats
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import quoted
+from bayesseq.support.seeds import resolve_seed
+from bayesseq.support.threads import single_blas_thread
 from bayesseq.treatment.effects import completed
 from bayesseq.treatment.fit import TrialFit
-from bayesseq.treatment.outside import check_model, checked_effects
+from bayesseq.treatment.own_draws import check_model, checked_effects
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -37,7 +39,7 @@ class _Prepared(NamedTuple):
     data: TrialData
     values: Floats
     propensity: Floats
-    design: TrialDesign
+    design: TrialPredictor
 
 
 def fit_trial(
@@ -59,7 +61,7 @@ def fit_trial(
 
     from bayesseq.links import sampling
     from bayesseq.links.priors import describe_priors
-    from bayesseq.links.trial import model_data, model_key, outcome_model
+    from bayesseq.links.trial.model import model_data, model_key, outcome_model
 
     sampling.check_sampling(draws, chains)
     incomplete = bool(np.isnan(data.values).any())
@@ -108,7 +110,7 @@ def build_trial_model(
     A continuous outcome is standardised in it; its Deterministic ``effect`` is in the outcome's
     own units. Missing values get one imputation.
     """
-    from bayesseq.links.trial import add_effect, model_data, outcome_model
+    from bayesseq.links.trial.model import add_effect, model_data, outcome_model
 
     data, _, propensity, design = _prepare(trial, data, link, seed=0)
     features = design.features(completed(data, 0, imputation=0), propensity)
@@ -203,7 +205,7 @@ def _prepare(trial: Trial, source: TableSource | TrialData, link: str, seed: int
         raise InputError("Every covariate is constant, so no rule can use them. Name others.")
     with single_blas_thread():
         propensity, notes = propensities(data, values, np.random.default_rng([seed, 4]))
-        design = TrialDesign.fit(data, values, propensity, smooth=link == "gp")
+        design = TrialPredictor.fit(data, values, propensity, smooth=link == "gp")
     if data.binary and (rarer := np.bincount(data.outcome.astype(int)).min()) < _FEW_EVENTS:
         notes += (f"Only {rarer} had the rarer outcome, so the intervals may be too narrow.",)
     return _Prepared(replace(data, notes=(*data.notes, *notes)), values, propensity, design)

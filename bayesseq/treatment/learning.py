@@ -6,14 +6,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bayesseq.arrays import Floats
-from bayesseq.basis import Basis
 from bayesseq.cohort import Column
+from bayesseq.features.basis import Basis
 from bayesseq.owl import check_gaps, solve_linear
-from bayesseq.rules.treatment_parts import Boundary, Kernel, gaussian_kernel
+from bayesseq.rules.stages.boundary import Boundary, Kernel, gaussian_kernel
+from bayesseq.support.arrays import Floats
 from bayesseq.treatment.effects import evenly
 
-__all__ = ["Learner", "Space", "Tuning"]
+__all__ = ["OwlLearner", "Space", "Tuning"]
 
 _SHARES = (0.9, 0.97, 0.995)
 _PENALTIES = (1e-2, 1e-3, 1e-4, 1e-5)
@@ -65,7 +65,7 @@ class Space(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Learner:
+class OwlLearner:
     """Learns rules on a trial's covariates: as they are if linear, rank-normalised if not."""
 
     values: Floats

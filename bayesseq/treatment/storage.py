@@ -6,13 +6,13 @@ import numpy as np
 import xarray as xr
 from pydantic import BaseModel
 
-from bayesseq.basis import Basis
 from bayesseq.cohort import Coding, Column, Trial, TrialData
-from bayesseq.convergence import Convergence
-from bayesseq.errors import InputError
-from bayesseq.fit_groups import common_attrs, common_groups, fit_fields, sample_fields
-from bayesseq.links.design import Block, Design
-from bayesseq.links.trial_design import PARTS, TrialDesign
+from bayesseq.features.basis import Basis
+from bayesseq.features.feature_map import Block, FeatureMap
+from bayesseq.links.trial.predictor import PARTS, TrialPredictor
+from bayesseq.posterior.groups import common_attrs, common_groups, fit_fields, sample_fields
+from bayesseq.support.convergence import Convergence
+from bayesseq.support.errors import InputError
 
 if TYPE_CHECKING:
     from bayesseq.treatment.fit import TrialFit
@@ -90,7 +90,7 @@ def _fields(tree: Any) -> dict[str, Any]:
         **sample_fields(tree, described),
     )
     baseline, effect = (
-        Design(
+        FeatureMap(
             basis=described.bases[name],
             blocks=described.blocks[name],
             **{array: arrays[f"{name}_{array}"].values for array in _ARRAYS},
@@ -100,7 +100,7 @@ def _fields(tree: Any) -> dict[str, Any]:
     return {
         "data": data,
         "seed": int(tree.attrs["seed"]),
-        "design": TrialDesign(baseline, effect, data.binary, described.centre, described.spread),
+        "design": TrialPredictor(baseline, effect, data.binary, described.centre, described.spread),
         "propensity": propensity,
         "imputation": arrays["imputation"].values,
         **fit_fields(tree, described),

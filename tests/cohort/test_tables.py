@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayesseq import InputError, Step, Study
-from bayesseq.cohort import Column, encode, find_column, limits, load_cohort, read_table
+from bayesseq.cohort import Column, encode, find_column, load_cohort, read_table
+from bayesseq.support import size_limits
 
 FRAME = pd.DataFrame(
     {
@@ -222,7 +223,7 @@ def test_things_that_are_not_tables_are_refused(tmp_path):
     "limit", ["MAX_FILE_BYTES", "MAX_TABLE_ROWS", "MAX_TABLE_COLUMNS", "MAX_FIT_ROWS", "MAX_LEVELS"]
 )
 def test_limits_are_enforced(save, monkeypatch, limit):
-    monkeypatch.setattr(limits, limit, 2)
+    monkeypatch.setattr(size_limits, limit, 2)
     with pytest.raises(InputError, match=r"the limit is 2\."):
         load_cohort(STUDY, save(CSV))
 

@@ -4,9 +4,9 @@ from scipy.stats import norm
 
 from bayesseq.cohort import Trial, load_trial
 from bayesseq.cohort.synthetic_trials import synthetic_trial
-from bayesseq.links.trial import add_effect, model_data, outcome_model
-from bayesseq.links.trial_design import TrialDesign
-from bayesseq.links.trial_horseshoe import approximate_horseshoe
+from bayesseq.links.trial.horseshoe import approximate_horseshoe
+from bayesseq.links.trial.model import add_effect, model_data, outcome_model
+from bayesseq.links.trial.predictor import TrialPredictor
 
 
 def prepared(binary):
@@ -16,7 +16,7 @@ def prepared(binary):
     keys = {"outcome": "outcome", "arm": "arm", "treatment": "new"}
     data = load_trial(Trial(covariates=["x1", "x2"], adjust=["x3"], **keys), table)
     propensity = np.linspace(0.3, 0.7, len(data))
-    design = TrialDesign.fit(data, data.values, propensity, smooth=True)
+    design = TrialPredictor.fit(data, data.values, propensity, smooth=True)
     coefficients = np.random.default_rng(0).normal(scale=0.1, size=len(design.blocks()) + 2)
     return data, design, design.features(data.values, propensity), coefficients
 

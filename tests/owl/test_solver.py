@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 
-from bayesseq.errors import InputError
 from bayesseq.owl import TOLERANCE, solve_kernel, solve_linear
+from bayesseq.support.errors import InputError
 from benchmarks.owl_solver import objective, svc_solution
 
 SOLVERS = pytest.mark.parametrize("solve", [solve_linear, solve_kernel])

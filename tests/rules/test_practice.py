@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesseq as bs
-from bayesseq.rules.paths import REFER, RULE_OUT, TEST
-from bayesseq.rules.wording import conditions
+from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST
+from bayesseq.rules.words.protocol import conditions
 
 STUDY = bs.Study(
     "cancer",

@@ -12,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesseq as bs
-from bayesseq.basis import Basis
 from bayesseq.cohort import encode
 from bayesseq.cohort.synthetic_trials import synthetic_trial
-from bayesseq.rules.treatment_parts import Boundary
-from bayesseq.rules.treatment_text import recommendation
+from bayesseq.features.basis import Basis
+from bayesseq.rules.stages.boundary import Boundary
+from bayesseq.rules.words.treatment import recommendation
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesseq.ConvergenceWarning")
 

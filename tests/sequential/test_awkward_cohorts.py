@@ -10,7 +10,7 @@ from scipy.special import expit
 
 import bayesseq as bs
 
-pytestmark = pytest.mark.filterwarnings("ignore::bayesseq.errors.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::bayesseq.support.errors.ConvergenceWarning")
 
 
 def study_of(**keys):

@@ -63,7 +63,7 @@ def test_other_files_are_refused(tmp_path, content):
         bs.load(tmp_path / "file")
 
 
-@pytest.mark.filterwarnings("ignore::bayesseq.errors.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::bayesseq.support.errors.ConvergenceWarning")
 def test_files_of_format_1_open():
     fit, protocol = bs.load(SAVED / "study-v1.nc"), bs.load(SAVED / "protocol-v1.json")
     patients = bs.synthetic.prostate(60, seed=0)

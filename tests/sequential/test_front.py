@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import bayesseq as bs
-from bayesseq.draws import bootstrap_weights
+from bayesseq.posterior.draws import bootstrap_weights
 
 scenario, scenario_study = bs.synthetic.scenario, bs.synthetic.scenario_study
 DRAWS = ("chain", "draw")

@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 import bayesseq as bs
 from bayesseq.dual import solve
 from bayesseq.rules.protocol import Request
-from bayesseq.sequential.adopt import family_for
+from bayesseq.sequential.adoption.adopt import family_for
 from bayesseq.sequential.owl_rules import action_losses, prices_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:NOT CONVERGED")  # these few draws are independent

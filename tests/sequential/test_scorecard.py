@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import bayesseq as bs
-from bayesseq.rules.paper_stages import Card, Points
-from bayesseq.rules.paths import RULE_OUT, TEST
-from bayesseq.rules.wording import conditions, formula
-from bayesseq.sequential.scorecard_points import round_cut
+from bayesseq.evaluation.paths import RULE_OUT, TEST
+from bayesseq.rules.stages.points import Card, Points
+from bayesseq.rules.words.protocol import conditions, formula
+from bayesseq.sequential.adoption.scorecard.points import round_cut
 
 SAVED = Path(__file__).parents[1] / "saved"
 

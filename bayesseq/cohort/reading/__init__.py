@@ -1,0 +1,1 @@
+"""From files and cells to numbers and labels."""

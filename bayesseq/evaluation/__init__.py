@@ -1,0 +1,1 @@
+"""Decisions and outcomes in, rates with intervals out."""

@@ -1,0 +1,112 @@
+"""Calibration and discrimination of a fit's leave-one-out risks."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv, ndtri
+
+from bayesseq.sequential.fit import Fit
+from bayesseq.support.arrays import Bools, Floats
+from bayesseq.support.intervals import tails
+from bayesseq.support.logistic import probability
+
+__all__ = ["HeldOut", "accuracy", "calibration_groups", "held_out"]
+
+_ALIKE = 10  # this many patients with the same results share one held-out risk
+_GROUP_SIZE, _MOST_GROUPS = 30, 10
+
+
+class HeldOut(NamedTuple):
+    """Leave-one-out log-odds, through each of `tables` imputations in turn."""
+
+    log_odds: Floats
+    cases: Bools
+    weights: Floats
+    tables: int
+
+
+def held_out(fit: Fit, step: int) -> HeldOut:
+    """Each patient's risk at a step, estimated without their outcome."""
+    scored, weights = fit.pathway.scored[step], fit.pathway.subsets.weights
+    tables = len(weights) // len(fit.cohort)
+    # Among equal patients, leaving one out ranks every case below every control.
+    _, pattern, sizes = np.unique(scored.log_odds.round(9), return_inverse=True, return_counts=True)
+    shared = np.bincount(pattern, scored.held_out) / sizes
+    log_odds = np.where(sizes[pattern] >= _ALIKE * tables, shared[pattern], scored.held_out)
+    return HeldOut(log_odds, np.tile(fit.cohort.outcome == 1, tables), weights, tables)
+
+
+def calibration_groups(risks: HeldOut, ci_prob: float) -> pd.DataFrame:
+    """The `predicted` and `observed` risk in groups of like risk, with Jeffreys intervals."""
+    log_odds, cases, weights, tables = risks
+    count = int(np.clip(len(cases) // tables // _GROUP_SIZE, 2, _MOST_GROUPS))
+    edges = np.quantile(log_odds, np.arange(1, count) / count)
+    group = np.unique(np.searchsorted(edges, log_odds), return_inverse=True)[1]
+    sick, well = (np.bincount(group, who) / tables for who in (cases, ~cases))
+    enrichment = weights[cases][0] / weights[~cases][0]
+
+    def in_population(share: Floats) -> Floats:
+        return enrichment * share / (enrichment * share + 1 - share)
+
+    lower, upper = (betaincinv(sick + 0.5, well + 0.5, tail) for tail in tails(ci_prob))
+    observed = sick / (sick + well)
+    predicted = np.bincount(group, weights * probability(log_odds)) / np.bincount(group, weights)
+    return pd.DataFrame(
+        {
+            "patients": sick + well,
+            "predicted": predicted,
+            "observed": in_population(observed),
+            "observed_lower": in_population(np.minimum(lower, observed)),
+            "observed_upper": in_population(np.maximum(upper, observed)),
+        }
+    ).rename_axis("group")
+
+
+def accuracy(risks: HeldOut, ci_prob: float) -> dict[str, float]:
+    """The `auc`, calibration `slope` and `brier` score, with normal intervals."""
+    width = ndtri(tails(ci_prob)[1])
+    result: dict[str, float] = {}
+    for name, measure, limits in (
+        ("auc", _auc, (0, 1)),
+        ("slope", _slope, (-np.inf, np.inf)),
+        ("brier", _brier, (0, 1)),
+    ):
+        value, variance = measure(risks)
+        # Imputations repeat the patients; they add none.
+        bounds = value + width * np.sqrt(variance * risks.tables) * np.array([0, -1, 1])
+        names = name, f"{name}_lower", f"{name}_upper"
+        result |= dict(zip(names, bounds.clip(*limits).tolist(), strict=True))
+    return result
+
+
+def _auc(risks: HeldOut) -> tuple[float, float]:
+    """The area under the ROC curve, and DeLong's variance."""
+    sick, well = np.sort(risks.log_odds[risks.cases]), np.sort(risks.log_odds[~risks.cases])
+    above, below = (
+        (np.searchsorted(b, a, "left") + np.searchsorted(b, a, "right")) / (2 * len(b))
+        for a, b in ((sick, well), (well, sick))
+    )
+    return above.mean(), above.var() / len(above) + below.var() / len(below)
+
+
+def _slope(risks: HeldOut) -> tuple[float, float]:
+    """The outcome's logistic slope on the log-odds; NaN where it does not exist."""
+    log_odds, cases = risks.log_odds, risks.cases
+    sick, well = log_odds[cases], log_odds[~cases]
+    if sick.min() >= well.max() or well.min() >= sick.max():
+        return np.nan, np.nan
+    design, slopes = np.column_stack([np.ones_like(log_odds), log_odds]), np.zeros(2)
+    for _ in range(50):
+        fitted = probability(design @ slopes)
+        covariance = np.linalg.pinv(design.T * (fitted * (1 - fitted)) @ design)
+        slopes += (change := covariance @ (design.T @ (cases - fitted)))
+        if np.abs(change).max() < 1e-8:
+            return slopes[1], covariance[1, 1]
+    return np.nan, np.nan
+
+
+def _brier(risks: HeldOut) -> tuple[float, float]:
+    errors = (risks.cases - probability(risks.log_odds)) ** 2
+    mean = risks.weights @ errors
+    return float(mean), float(risks.weights**2 @ (errors - mean) ** 2)

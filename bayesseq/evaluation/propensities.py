@@ -1,0 +1,100 @@
+"""Each patient's probability of treatment: given and checked, or estimated."""
+
+import numpy as np
+
+from bayesseq.cohort import TrialData
+from bayesseq.evaluation.folds import assign_folds
+from bayesseq.evaluation.nuisance import cross_fitted, nuisance_features
+from bayesseq.features.basis import Basis
+from bayesseq.support.arrays import Floats
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import counted, name_rows, quoted
+
+__all__ = ["propensities"]
+
+_OVERLAP = 0.02  # a propensity within this of 0 or 1 leaves one arm nearly unobserved
+
+
+_MOST_WITHOUT_OVERLAP = 0.05
+
+
+_IMPOSSIBLE_Z = 4.5
+
+
+_FALSE_ALARM = 1e-4  # the most that a randomised trial risks of being taken for confounded
+
+
+def propensities(
+    data: TrialData, values: Floats, rng: np.random.Generator
+) -> tuple[Floats, tuple[str, ...]]:
+    """Each patient's probability of treatment, checked, and notes for the reader."""
+    if data.trial.propensity is None:
+        _check_balance(data, values)
+        return np.full(len(data), data.treated.mean()), ()
+    # Overlap is judged against the allocation, so that a rare arm is not refused for being rare.
+    edge = 2 * _OVERLAP * min(data.treated.mean(), 1 - data.treated.mean())
+    if data.propensity is not None:
+        _check_allocation(data, data.propensity)
+        _check_overlap(data, data.propensity, edge)
+        extreme = int(np.sum(np.abs(data.propensity - 0.5) > 0.5 - _OVERLAP))
+        note = f"{counted(extreme, 'patient')} had under a {_OVERLAP:.0%} chance of one arm."
+        return data.propensity, (note,) * bool(extreme)
+
+    folds = assign_folds(data.treated, 5, rng)
+    everyone = np.ones(len(data), dtype=bool)
+    estimate = cross_fitted(
+        nuisance_features(data, values), 1.0 * data.treated, everyone, folds, binary=True
+    )
+    moved = _check_overlap(data, estimate, edge)
+    note = (
+        f"Propensities are estimated ({estimate.min():.2f} to {estimate.max():.2f}; "
+        f"{moved:,} moved to within {edge:.3f} and {1 - edge:.3f}). The results "
+        "assume that nothing outside the modelled columns drove both the arm and the outcome."
+    )
+    return np.clip(estimate, edge, 1 - edge), (note,)
+
+
+def _check_overlap(data: TrialData, propensity: Floats, edge: float) -> int:
+    """Count the patients within `edge` of a certain arm, and refuse too many."""
+    extreme = np.abs(propensity - 0.5) > 0.5 - edge
+    if extreme.mean() > _MOST_WITHOUT_OVERLAP:
+        raise InputError(
+            f"The arms do not overlap: {extreme.mean():.0%} of patients "
+            f"({name_rows(data.labels[extreme])}) had a chance under {edge:.1%} of one value of "
+            f"{quoted(data.trial.arm)}, so nothing shows how they would do on it. "
+            "Keep to patients who could have had either arm, and to columns measured beforehand."
+        )
+    return int(extreme.sum())
+
+
+def _check_balance(data: TrialData, values: Floats) -> None:
+    """Refuse to take for random an allocation that a column predicts far beyond chance.
+
+    Bernstein's bound, unlike a normal approximation, holds for rare levels and rare arms.
+    """
+    basis, share = Basis.fit(data.columns, values, smooth=True), data.treated.mean()
+    slopes = [t for t, kind in zip(basis.terms, basis.kinds(), strict=True) if kind == "linear"]
+    for term in slopes:
+        score = basis.with_terms([term]).features(values)[:, 0]
+        score -= score.mean()
+        excess = abs(score @ (data.treated - share))
+        spread = share * (1 - share) * (score @ score) + np.abs(score).max() * excess / 3
+        if excess**2 > 2 * spread * np.log(2 * len(slopes) / _FALSE_ALARM):
+            raise InputError(
+                f"Column {quoted(data.columns[term[0].column].name)} differs between the arms far "
+                "more than randomisation allows. If it was measured after treatment, leave it out. "
+                'If it influenced the arm, set propensity="estimate", or name a column of known '
+                "probabilities of treatment."
+            )
+
+
+def _check_allocation(data: TrialData, propensity: Floats) -> None:
+    """Refuse stated propensities that the arms given contradict, such as the control's."""
+    for shape in (np.ones(len(data)), np.sign(propensity - np.median(propensity))):
+        excess = shape @ (data.treated - propensity)
+        if abs(excess) > _IMPOSSIBLE_Z * np.sqrt(shape**2 @ (propensity * (1 - propensity))):
+            raise InputError(
+                f"propensity: {quoted(data.trial.propensity)} does not fit the arms given "
+                f"({data.treated.mean():.0%} had {quoted(data.arm_labels[1])}). It must be the "
+                "probability of that arm, among the two compared. Correct it, or leave it out."
+            )

@@ -1,0 +1,129 @@
+"""The performance of a frozen treatment rule in other patients."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from bayesseq.cohort import Coding, TableSource, Trial, TrialData, impute, load_trial, read_table
+from bayesseq.cohort.reading.labels import name_key
+from bayesseq.cohort.reading.tables import column_if_present
+from bayesseq.evaluation.doubly_robust import check_arms, ridge_scores
+from bayesseq.evaluation.folds import grouping
+from bayesseq.evaluation.propensities import propensities
+from bayesseq.evaluation.protocols import groups_of
+from bayesseq.rules.stages.boundary import Boundary
+from bayesseq.support.arrays import Bools, Floats, Ints
+from bayesseq.support.messages import counted, listing, name_rows, warn
+
+__all__ = ["Tried", "observed_performance", "try_out"]
+
+
+class Tried(NamedTuple):
+    """Another trial's patients, with complete values, and whom a rule would treat."""
+
+    data: TrialData
+    propensity: Floats
+    treat: Bools
+    groups: dict[str, Ints]
+
+
+def try_out(
+    boundary: Boundary,
+    trial: Trial,
+    arm_labels: tuple[str, str],
+    coding: Coding,
+    patients: TableSource,
+    propensity: float | str | None = None,
+    by: str | None = None,
+) -> Tried:
+    """Read another trial's arms and outcome as in training, and apply a boundary to it.
+
+    Columns that neither the rule nor the propensities need only narrow the intervals. So they may
+    be absent, and their gaps are filled without sight of the arm or the outcome.
+    """
+    table = read_table(patients, [trial.outcome, trial.arm, *trial.columns, *grouping(by)])
+    if propensity is None and isinstance(trial.propensity, str):
+        propensity = trial.propensity
+    used = [trial.columns[position] for position in boundary.used]
+    needed = list(trial.columns) if propensity == "estimate" else used
+    keys = _definition(trial, coding, table, needed, propensity)
+    data = load_trial(Trial(control=arm_labels[0], treatment=arm_labels[1], **keys), table)
+    if (lacking := np.isnan(data.values[:, : len(needed)])).any():
+        blank = lacking.any(axis=1)
+        warn(
+            f"Left out {counted(int(blank.sum()), 'patient')} with a blank in "
+            f"{listing(np.compress(lacking.any(axis=0), needed).tolist())}: "
+            f"{name_rows(table.index[data.rows[blank]])}."
+        )
+        data = data.take(~blank)
+    check_arms(data)
+    rng, blind = np.random.default_rng(0), np.empty((len(data), 0))
+    data = replace(data, values=impute(data.values, data.columns, blind, rng))
+    kept = table.iloc[data.rows]
+    treat = boundary.score(boundary.read(kept)) > 0
+    return Tried(data, propensities(data, data.values, rng)[0], treat, groups_of(trial, kept, by))
+
+
+def _definition(
+    trial: Trial, coding: Coding, table: pd.DataFrame, needed: list[str], propensity: object
+) -> dict[str, Any]:
+    """The trial's keys for this table: the `needed` columns, then the others that it has."""
+
+    def has(name: str) -> bool:
+        cells = column_if_present(table, name)
+        return cells is not None and bool(cells.notna().any())
+
+    spare = [name for name in trial.columns if name not in needed and has(name)]
+    columns = [*needed, *spare] or trial.covariates
+    known = set(map(name_key, (*columns, trial.outcome, trial.arm, propensity)))
+    keys: dict[str, Any] = {
+        "outcome": trial.outcome,
+        "arm": trial.arm,
+        "covariates": columns,
+        "larger_is_better": trial.larger_is_better,
+        "min_benefit": trial.min_benefit,
+        "propensity": propensity,
+        "missing": "impute",
+        "id": trial.id if trial.id and has(trial.id) else None,
+        "categorical": [name for name in trial.categorical if name_key(name) in known],
+        "numeric": [name for name in trial.numeric if name_key(name) in known],
+        "missing_codes": {k: v for k, v in trial.missing_codes.items() if name_key(k) in known},
+    }
+    if coding.binary:
+        return keys | {"positive": coding.positive, "negative": coding.negative}
+    if trial.declared_kind(trial.outcome) is None:
+        keys["numeric"].append(trial.outcome)
+    return keys
+
+
+def observed_performance(tried: Tried, constant: bool, by: str | None, tail: float) -> pd.DataFrame:
+    """Doubly robust estimates with t intervals, overall and in each group."""
+    data, propensity, treat, groups = tried
+    scores = ridge_scores(data, data.values, propensity, np.random.default_rng(0))
+    measures = {
+        "value": scores.value(treat),
+        "gain_over_constant": scores.gain(data.trial, treat, constant),
+        "share_treated": treat.astype(float),
+        "average_effect": scores.effect,
+    }
+    rows = []
+    for members in groups.values():
+        # A group that one arm barely reached says nothing of that arm.
+        informative = np.bincount(data.treated[members], minlength=2).min() >= 2
+        row: dict[str, float] = {"patients": len(members)}
+        for name, by_patient in measures.items():
+            known = informative or name == "share_treated"
+            bounds = _interval(by_patient[members], tail) if known else np.full(3, np.nan)
+            if name == "share_treated" or (name == "value" and data.binary):
+                bounds = np.clip(bounds, 0, 1)
+            row |= dict(zip((name, f"{name}_lower", f"{name}_upper"), bounds, strict=True))
+        rows.append(row)
+    return pd.DataFrame(rows, pd.Index(list(groups), name=by))
+
+
+def _interval(values: Floats, tail: float) -> Floats:
+    error = values.std() / np.sqrt(max(len(values) - 1, 1))
+    return values.mean() + np.array([0, -1, 1]) * stdtrit(max(len(values) - 1, 1), tail) * error

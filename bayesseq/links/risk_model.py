@@ -1,0 +1,136 @@
+"""The PyMC model of a patient's risk given every test."""
+
+from collections.abc import Hashable
+from functools import partial
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from scipy.special import expit
+
+from bayesseq.features.basis import Basis
+from bayesseq.features.feature_map import FeatureMap, map_features
+from bayesseq.features.link_curve import LinkCurve
+from bayesseq.links.laplace import Laplace, empirical_bayes
+from bayesseq.links.lock import one_at_a_time
+from bayesseq.links.priors import Priors, add_prior, check_priors
+from bayesseq.links.whitening import FourthRoot, whitened_normal, whitening_data
+from bayesseq.support.arrays import Floats
+
+__all__ = ["DEFAULT_PRIORS", "model_data", "model_key", "risk_design", "risk_model"]
+
+_CURVE_PATIENTS = 2000
+
+# A scale is the standard deviation of the log-odds that a part of the model explains; a
+# relevance multiplies one column's share of it. The gamma priors have mean 0.5 and much of their
+# mass near zero, so that curves and interactions cost little where there are none.
+DEFAULT_PRIORS: Priors = {
+    "intercept": partial(pm.Normal, mu=0.0, sigma=2.5),
+    "linear_scale": partial(pm.HalfStudentT, nu=4, sigma=2.0),
+    "linear_relevance": partial(pm.LogNormal, mu=0.0, sigma=0.7),
+    "smooth_scale": partial(pm.Gamma, alpha=0.25, beta=0.5, default_transform=FourthRoot()),
+    "smooth_relevance": partial(pm.LogNormal, mu=0.0, sigma=0.7),
+    "joint_scale": partial(pm.Gamma, alpha=0.25, beta=0.5, default_transform=FourthRoot()),
+    # Nearly fixed: the link's curve resembles the others, and a free scale makes sampling slow.
+    "link_scale": partial(pm.LogNormal, mu=-0.7, sigma=0.2),
+}
+
+
+def model_key(design: FeatureMap, patients: int) -> Hashable:
+    """What models must share, their priors aside, to share a compilation."""
+    kinds = tuple(block.kind for block in design.blocks)
+    return "risk", kinds, len(design.block), _is_large(design, patients)
+
+
+def risk_design(basis: Basis, values: Floats, outcome: Floats) -> FeatureMap:
+    """The model's features. Under the GP link, a large cohort also learns the link's shape."""
+    plain = map_features(basis, values)
+    if set(plain.kinds()) == {"linear"} or len(values) < max(
+        _CURVE_PATIENTS, 15 * len(plain.block)
+    ):
+        return plain
+    features = plain.matrix(values)
+    pilot = _approximate(plain, features, outcome).mean
+    # Centring where the outcomes are informative frees the intercept from the coefficients.
+    risk = expit(features @ pilot[:-1] + pilot[-1])
+    centre = risk * (1 - risk) @ features / (risk @ (1 - risk))
+    features -= centre
+    pilot[-1] += centre @ pilot[:-1]
+    return plain._replace(offset=plain.offset + centre).with_curve(LinkCurve.fit(features, pilot))
+
+
+def model_data(design: FeatureMap, values: Floats, outcome: Floats) -> dict[str, Floats]:
+    """The values of the model's data for one complete table."""
+    features = design.matrix(values)
+    approximation = _approximate(design, features, outcome)
+    mean, covariance, prior_sd, _ = approximation
+    slopes = approximation._replace(
+        mean=mean[:-1], covariance=covariance[:-1, :-1], prior_sd=prior_sd[:-1]
+    )
+    return {
+        "features": np.ascontiguousarray(features.T, dtype=np.float32),
+        "observed": outcome.astype(np.int64),
+        "amplitude": _amplitude(design),
+        "block": design.block.astype(np.int64),
+        **whitening_data("coefficient", slopes, exact=_is_large(design, len(values))),
+    }
+
+
+@one_at_a_time()
+def risk_model(
+    design: FeatureMap, data: dict[str, Floats], priors: Priors | None = None
+) -> pm.Model:
+    """Build ``outcome ~ Bernoulli(sigmoid(intercept + coefficient @ features))``."""
+    priors = check_priors(priors, DEFAULT_PRIORS)
+    coords = {"patient": np.arange(len(data["observed"])), "feature": design.names()}
+    with pm.Model(coords=coords) as model:
+        # Reading the features is most of a gradient's cost, and this order and single precision,
+        # which pm.Data would widen, cut it to a third.
+        features = pytensor.shared(data["features"], "features")
+        model.register_data_var(features, dims=("feature", "patient"))
+        observed = pm.Data("observed", data["observed"], dims="patient")
+        amplitude = pm.Data("amplitude", data["amplitude"], dims="feature")
+        block = pm.Data("block", data["block"], dims="feature")
+
+        scales = []
+        for kind in dict.fromkeys(block.kind for block in design.blocks):
+            scale = add_prior(priors, f"{kind}_scale")
+            if kind in ("joint", "link"):
+                scales.append(scale[None])
+                continue
+            names = [design.basis.columns[b.column].name for b in design.blocks if b.kind == kind]
+            model.add_coord(f"{kind}_column", names)
+            scales.append(scale * add_prior(priors, f"{kind}_relevance", f"{kind}_column"))
+        spread = pt.concatenate(scales)[block] * amplitude
+
+        intercept = add_prior(priors, "intercept")
+        coefficient = whitened_normal("coefficient", spread, data, dims="feature")
+        log_odds = intercept + coefficient.astype("float32") @ features
+        pm.Deterministic("risk", pm.math.sigmoid(log_odds), dims="patient")
+        pm.Bernoulli("outcome", logit_p=log_odds, observed=observed, dims="patient")
+    return model
+
+
+def _is_large(design: FeatureMap, patients: int) -> bool:
+    """Whether a gradient is so dear that exact whitening adds little to it."""
+    return design.curve is not None and patients >= 60 * len(design.block)
+
+
+def _amplitude(design: FeatureMap) -> Floats:
+    """Each feature's share of its kind's scale, which the blocks of that kind divide."""
+    kinds = [block.kind for block in design.blocks]
+    return design.amplitude / np.sqrt([kinds.count(kind) for kind in design.kinds()])
+
+
+def _approximate(design: FeatureMap, features: Floats, outcome: Floats) -> Laplace:
+    """A quick fit of the coefficients, intercept last."""
+    start_sd = _amplitude(design) * np.where(design.kinds() == "linear", 1.5, 0.5)
+    return empirical_bayes(
+        np.column_stack([features, np.ones(len(features))]),
+        outcome,
+        binary=True,
+        start_sd=np.append(start_sd, 2.5),
+        block=np.append(np.where(design.kinds() == "link", -1, design.block), -1),
+        group=np.unique([block.kind for block in design.blocks], return_inverse=True)[1],
+    )

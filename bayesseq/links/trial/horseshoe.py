@@ -1,0 +1,96 @@
+"""A deterministic approximation to regression under a horseshoe prior on blocks of coefficients.
+
+Each round fits a ridge regression and asks what the data say of each coefficient apart from its
+own prior. The horseshoe's scales are integrated out on a grid given that, and the next round's
+ridge shrinks each coefficient as much as the horseshoe would. Estimating one scale a block by
+maximum likelihood instead keeps far too many noise columns to find a subgroup in a small trial.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.special import expit, softmax
+
+from bayesseq.links.laplace import Laplace
+from bayesseq.support.arrays import Floats, Ints
+
+__all__ = ["approximate_horseshoe", "chunks"]
+
+_CHUNK = 10_000
+_ROUNDS = 10
+_DAMPING = 0.3
+_SCALES = np.geomspace(0.003, 30.0, 24)
+_SHARED_SCALE = 0.25
+# On a logarithmic grid: a half-normal shared scale, and a half-Cauchy block scale given it.
+_SHARED_LOG_PRIOR = np.log(_SCALES) - 0.5 * (_SCALES / _SHARED_SCALE) ** 2
+_BLOCK_PRIOR = softmax(-np.log(np.cosh(np.log(_SCALES / _SCALES[:, None]))), axis=1)
+
+
+def approximate_horseshoe(
+    features: Floats, outcome: Floats, *, binary: bool, amplitude: Floats, block: Ints, group: Ints
+) -> Laplace:
+    """Fit a logistic or Gaussian regression whose outcome, if Gaussian, has unit variance.
+
+    Parameters
+    ----------
+    amplitude
+        Each coefficient's prior standard deviation at a scale of 1.
+    block
+        Each coefficient's block; -1 fixes its scale at 1.
+    group
+        Each block's group, whose blocks share one scale.
+    """
+    free = block >= 0
+    variance = (amplitude * np.where(free, _SHARED_SCALE, 1.0)) ** 2
+    mean, noise = np.zeros(len(block)), 0.5
+    if not binary:
+        gram, moments = features.T @ features, features.T @ outcome
+    for _ in range(_ROUNDS):
+        if binary:
+            risk = expit(features @ mean)
+            root = np.sqrt(risk * (1 - risk))[:, None]
+            rooted = (features[chunk] * root[chunk] for chunk in chunks(len(root)))
+            information, score = sum(r.T @ r for r in rooted), features.T @ (outcome - risk)
+        else:
+            information, score = gram / noise, (moments - gram @ mean) / noise
+        covariance = _inverse(information + np.diag(1 / variance))
+        step = covariance @ (score - mean / variance)
+        if binary:
+            step /= max(1.0, np.sqrt(np.mean((features @ step) ** 2)) / 2)
+        mean = mean + step
+        result = Laplace(mean, covariance, np.sqrt(variance), 1.0 if binary else np.sqrt(noise))
+
+        precision = 1 / np.diag(covariance)
+        if not binary:
+            squares = outcome @ outcome - 2 * moments @ mean + mean @ gram @ mean
+            determined = np.sum(1 - 1 / (precision * variance))
+            noise = max(squares / max(len(outcome) - determined, 1), 1e-8)
+        apart = np.maximum(precision - 1 / variance, 0.0)[free], (precision * mean)[free]
+        matched = _matching_variance(*apart, amplitude[free], block[free], group)
+        variance[free] = variance[free] ** _DAMPING * matched ** (1 - _DAMPING)
+    return result
+
+
+def chunks(count: int) -> list[slice]:
+    """Consecutive slices of rows, few enough at a time that copying them costs no memory."""
+    return [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)]
+
+
+def _inverse(matrix: Floats) -> Floats:
+    root, _ = lapack.dtrtri(np.linalg.cholesky(matrix), lower=True)
+    return root.T @ root
+
+
+def _matching_variance(
+    information: Floats, evidence: Floats, amplitude: Floats, block: Ints, group: Ints
+) -> Floats:
+    """The normal prior under which each coefficient has the horseshoe's posterior mean."""
+    variance = np.outer(amplitude, _SCALES) ** 2
+    kept = 1 / (1 + information[:, None] * variance)
+    log_likelihood = np.zeros((len(group), len(_SCALES)))
+    np.add.at(log_likelihood, block, (np.log(kept) + evidence[:, None] ** 2 * variance * kept) / 2)
+    likelihood = softmax(log_likelihood, axis=1)
+    given_shared = likelihood @ _BLOCK_PRIOR.T
+    shared = np.tile(_SHARED_LOG_PRIOR, (group.max() + 1, 1))
+    np.add.at(shared, group, np.log(given_shared))
+    posterior = likelihood * (softmax(shared, axis=1)[group] / given_shared @ _BLOCK_PRIOR)
+    return np.average(variance, axis=1, weights=posterior[block] * kept)

@@ -1,0 +1,1 @@
+"""What the fits of studies and trials share."""

@@ -1,0 +1,19 @@
+"""Plots. Each function draws on `ax`, or on a new figure, and returns the axes."""
+
+from bayesseq.reporting.plots.fronts import front, reach_surface, thresholds
+from bayesseq.reporting.plots.owl import effect, owl_boundary, owl_coefficients
+from bayesseq.reporting.plots.pathways import actions, flow
+from bayesseq.reporting.plots.risks import calibration, decision_curve
+
+__all__ = [
+    "actions",
+    "calibration",
+    "decision_curve",
+    "effect",
+    "flow",
+    "front",
+    "owl_boundary",
+    "owl_coefficients",
+    "reach_surface",
+    "thresholds",
+]

@@ -1,0 +1,167 @@
+"""The report's tables. An estimate `x` is a posterior mean, with `x_lower` and `x_upper`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesseq.cohort.sample import Sample
+from bayesseq.rules.words.protocol import per_thousand
+from bayesseq.support.arrays import Bools
+from bayesseq.support.convergence import MAX_DIVERGENT, MAX_RHAT, MIN_ESS, Convergence
+from bayesseq.support.errors import InputError
+from bayesseq.support.intervals import interval, tails
+
+__all__ = [
+    "affordable",
+    "at_budget",
+    "characteristics",
+    "check_draws",
+    "comparison",
+    "diagnostics",
+    "differences",
+    "efficient",
+    "error_of",
+    "rules_per_thousand",
+    "summarise",
+    "threshold_draws",
+    "thresholds",
+]
+
+_SAMPLE = ("chain", "draw")
+_FEWEST_DESCRIBED = 5  # the quartiles of fewer patients are their own values
+
+
+def summarise(draws: xr.Dataset, ci_prob: float, dim: str | None = None) -> pd.DataFrame:
+    """Summarise the variables that run over draws and `dim`, with a row for each of its values."""
+    columns: dict[object, object] = {}
+    for name, variable in draws.data_vars.items():
+        if set(variable.dims) == {*_SAMPLE, *filter(None, [dim])}:
+            values = variable.transpose(*_SAMPLE, ...).to_numpy()
+            stacked = values.reshape(values.shape[0] * values.shape[1], -1)
+            names = name, f"{name}_lower", f"{name}_upper"
+            columns |= dict(zip(names, interval(stacked, ci_prob), strict=True))
+    return pd.DataFrame(columns, index=draws.indexes[dim] if dim else None)
+
+
+def rules_per_thousand(
+    rules: xr.Dataset, prevalence: xr.DataArray, ci_prob: float, dim: str
+) -> pd.DataFrame:
+    """Rules' rates, and their `missed` cases, `needless` referrals and `cost` in 1,000 patients."""
+    missed, needless = per_thousand(rules["tpr"], rules["fpr"], prevalence)  # type: ignore[arg-type]
+    counted = rules.assign(missed=missed, needless=needless, cost=1000 * rules["expected_cost"])
+    return summarise(counted, ci_prob, dim)
+
+
+def comparison(draws: xr.Dataset, ci_prob: float) -> pd.DataFrame:
+    """Each strategy of `Fit.compare`, its `kind`, and its probability of being `near_best`."""
+    table = summarise(draws, ci_prob, "strategy").assign(kind=draws["kind"].to_numpy())
+    return table.drop(columns=["near_best_lower", "near_best_upper"])
+
+
+def differences(draws: xr.Dataset, adopted: str, ci_prob: float) -> pd.DataFrame:
+    """The `adopted` protocol's `tpr`, `fpr` and `cost` less each other protocol's, draw by draw."""
+    names = draws["strategy"][draws["kind"] == "protocol"].to_numpy().tolist()
+    if adopted not in names:
+        return pd.DataFrame()
+    paired = draws[["tpr_difference", "fpr_difference", "cost_difference"]]
+    others = paired.sel(strategy=[name for name in names if name != adopted])
+    return summarise(paired.sel(strategy=adopted, drop=True) - others, ci_prob, "strategy")
+
+
+def efficient(strategies: pd.DataFrame, error: str, most: int) -> pd.DataFrame:
+    """At most `most` strategies: those that nothing cheaper beats, then the others by cost."""
+    ranked = strategies.sort_values("expected_cost", kind="stable")
+    loss = ranked[error] if error == "fpr" else -ranked[error]
+    unbeaten = np.flatnonzero(loss <= loss.cummin())
+    if len(unbeaten) > most:
+        return ranked.iloc[unbeaten[np.linspace(0, len(unbeaten) - 1, most).round().astype(int)]]
+    beaten = np.setdiff1d(np.arange(len(ranked)), unbeaten)[: most - len(unbeaten)]
+    return ranked.iloc[np.union1d(unbeaten, beaten)]
+
+
+def error_of(front: xr.Dataset) -> str:
+    """The rate that a front trades against cost: "fpr" or, in a rule-in study, "tpr"."""
+    if not isinstance(front, xr.Dataset) or "risk_threshold" not in front:
+        raise InputError("This is not a front. Get one from fit.front().")
+    return "fpr" if "fpr" in front else "tpr"
+
+
+def check_draws(result: xr.Dataset, shape: tuple[int, int], name: str) -> None:
+    """Refuse a result whose chains and draws are not a fit's."""
+    if tuple(map(result.sizes.get, _SAMPLE)) != shape:
+        raise InputError(f"The {name} must come from this fit, with all of its chains and draws.")
+
+
+def affordable(front: xr.Dataset, ci_prob: float) -> xr.Dataset:
+    """A front in order of budget, less the budgets that referrals alone may well exceed."""
+    error_of(front)
+    if "budget" not in front.dims:
+        raise InputError("This needs a front over budgets: fit.front() or fit.front(budget=[...]).")
+    over = (front["expected_cost"] > front["budget"] * (1 + 1e-5)).mean(_SAMPLE)
+    return front.isel(budget=over <= max(tails(ci_prob)[0], float(over.min()))).sortby("budget")
+
+
+def at_budget(front: xr.Dataset, budget: float | None) -> xr.Dataset:
+    """A front's point nearest to a budget; by default, to its sweet spot."""
+    error_of(front)
+    if "budget" in front.dims:
+        wanted = front["sweet_spot"].mean() if budget is None else budget
+        return front.isel(budget=int(abs(front["budget"] - wanted).to_numpy().argmin()))
+    if front.sizes.get("point", 1) > 1:
+        raise InputError("Choose one point of this front, as in front.isel(point=3).")
+    return front.isel(point=0, missing_dims="ignore")
+
+
+def thresholds(point: xr.Dataset, last_step: str, ci_prob: float) -> pd.DataFrame:
+    """The posterior median `threshold` of each `step` and `action`, at one point of a front."""
+    rows = {
+        (step, action): np.quantile(draws, [0.5, *tails(ci_prob)])
+        for (step, action), draws in threshold_draws(point, last_step).items()
+    }
+    index = pd.MultiIndex.from_tuples(rows, names=["step", "action"])
+    return pd.DataFrame(rows.values(), index, ["threshold", "threshold_lower", "threshold_upper"])
+
+
+def threshold_draws(point: xr.Dataset, last_step: str) -> dict[tuple[str, str], np.ndarray]:
+    """Draws of each cut-off on the risk, by step and action."""
+    draws = {
+        (step, action): point[name].sel(early_step=step).to_numpy().ravel()
+        for step in point.indexes.get("early_step", ())
+        for action, name in (("rule out below", "rule_out_below"), ("refer above", "refer_above"))
+    }
+    return draws | {(last_step, "refer above"): point["risk_threshold"].to_numpy().ravel()}
+
+
+def diagnostics(convergence: Convergence) -> pd.DataFrame:
+    """The sampler's checks: each one's `value`, its `limit` and whether it `passed`."""
+    rhat, ess, divergent = convergence.rhat, convergence.ess, convergence.divergent
+    rows = {"rhat": (rhat, MAX_RHAT, rhat <= MAX_RHAT), "ess": (ess, MIN_ESS, ess >= MIN_ESS)}
+    if divergent is not None:
+        rows["divergent"] = divergent, MAX_DIVERGENT, divergent < MAX_DIVERGENT
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "limit", "passed"])
+    return table.rename_axis("check")
+
+
+def characteristics(sample: Sample, groups: Mapping[str, Bools]) -> pd.DataFrame:
+    """Each column by group, as text: the median and quartiles, or the count of each level."""
+    rows = {}
+    for column, values in zip(sample.columns, sample.values.T, strict=True):
+        seen = [values[members & ~np.isnan(values)] for members in groups.values()]
+        shared = [column.kind, f"{np.isnan(values).sum():,}"]
+        if not column.levels:
+            rows[column.name, ""] = [*map(_quartiles, seen), *shared]
+        for code, level in list(enumerate(column.levels))[column.kind == "binary" :]:
+            counts = ((np.sum(each == code), max(len(each), 1)) for each in seen)
+            rows[column.name, level] = [*(f"{n:,} ({n / of:.0%})" for n, of in counts), *shared]
+    index = pd.MultiIndex.from_tuples(rows, names=["column", "level"])
+    return pd.DataFrame(rows.values(), index, [*groups, "type", "missing"])
+
+
+def _quartiles(values: np.ndarray) -> str:
+    if len(values) < _FEWEST_DESCRIBED:
+        return "too few to show"
+    quartiles = np.quantile(values, [0.5, 0.25, 0.75])
+    text = (np.format_float_positional(q, 3, fractional=False, trim="-") for q in quartiles)
+    return "{} ({} to {})".format(*text)

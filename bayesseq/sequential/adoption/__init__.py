@@ -1,0 +1,1 @@
+"""Choosing the one protocol to adopt."""

@@ -1,0 +1,1 @@
+"""The scorecard form of a protocol."""

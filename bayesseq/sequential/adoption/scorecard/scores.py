@@ -1,0 +1,108 @@
+"""The linear score that stands in for the risk at each step, before rounding.
+
+The risk projected on the columns is the best linear score overall. Where the risk is curved, the
+best one near the cut-offs can be another, which outcome-weighted learning finds.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesseq.features.basis import Basis
+from bayesseq.features.feature_map import FeatureMap, map_features
+from bayesseq.owl import solve_linear
+from bayesseq.rules.protocol import Request
+from bayesseq.sequential.adoption.adopt import family_for
+from bayesseq.sequential.owl_rules import action_losses, gains_at, linear_basis, prices_of
+from bayesseq.sequential.pathway import Pathway, Scored, Subsets, Tests
+from bayesseq.support.arrays import Floats
+from bayesseq.support.logistic import probability
+
+__all__ = ["LinearScore", "linear_scores"]
+
+_BYSTANDER = 0.03  # the weight of patients whom the full protocol decides earlier
+_PENALTY = 1e-4
+_OFFSET = 10.0  # a feature this large is hardly penalised
+_FOLDS = 10
+_WORTH_OWL = 0.002  # the fall in the Lagrangian, in units of the error rate
+_MOST_ROWS = 20_000
+
+
+class LinearScore(NamedTuple):
+    """One step's score for each row, in log-odds, and how it would `shift` were they left out.
+
+    `weights` say for whom the score matters, and `reach` is the share who get to the step.
+    """
+
+    basis: Basis
+    log_odds: Floats
+    shift: Floats
+    weights: Floats
+    reach: float
+
+
+class _LinearSubsets(Subsets):
+    """The posterior-mean risk projected on the columns themselves, whatever the link."""
+
+    @cached_property
+    def basis(self) -> Basis:
+        return linear_basis(self)
+
+    def design(self, tests: Tests) -> FeatureMap:
+        basis = self.basis.restricted(self.columns(tests))
+        return map_features(basis, self.values[: len(self.risk.cohort)])
+
+
+def linear_scores(full: Pathway, request: Request) -> Iterator[LinearScore]:
+    """Each step's score, for the patients and the prices of the full protocol at these limits."""
+    subsets, family = _LinearSubsets(full.risk), family_for(full, request)
+    chain, layout = full.mean_chain
+    prices = prices_of(chain, family, thrifty=False)
+    losses = np.stack(action_losses(chain, prices), axis=2)[0]
+    last, everyone = family(full.problem.allowance).paths.step, np.arange(len(subsets.values))
+    folds = everyone % len(full.risk.cohort) % _FOLDS
+    for step, (tests, exact) in enumerate(zip(full.known, full.scored, strict=True)):
+        linear, risk = subsets.scored(tests), probability(exact.log_odds)
+        present = subsets.weights * np.where(last >= step, 1.0, _BYSTANDER)
+        # An error matters less where the outcome is all but certain.
+        weights = present * (risk * (1 - risk) + 1e-9)
+        gains = present * gains_at(layout, chain.log_odds[0], losses, step, risk, everyone)
+        gains[:-1] *= -1  # so that a high score is wanted wherever a gain is positive
+        gains = gains[(gains.min(axis=1) < 0) & (gains.max(axis=1) > 0)]
+
+        basis, log_odds = linear.score.basis, linear.log_odds
+        shift = linear.held_out - log_odds
+        if len(basis.terms) > 1 and (loss := _loss(log_odds, gains)) > _WORTH_OWL:
+            features = basis.features(subsets.values)
+            learnt, crossed = _owl_score(features, gains, folds, exact, weights)
+            if _loss(crossed, gains) < loss - _WORTH_OWL:
+                # A patient moved both the risk that the score imitates, and the imitation.
+                log_odds, shift = learnt, (exact.held_out - exact.log_odds) + (crossed - learnt)
+        yield LinearScore(basis, log_odds, shift, weights, float(subsets.weights @ (last >= step)))
+
+
+def _loss(score: Floats, gains: Floats) -> float:
+    """The gains forgone by the best cut-off on a score, summed over the decisions."""
+    _, rank = np.unique(-score, return_inverse=True)
+    taken = (max(np.bincount(rank, row).cumsum().max(), 0) for row in gains)
+    return float(gains.clip(min=0).sum() - sum(taken))
+
+
+def _owl_score(
+    features: Floats, gains: Floats, folds: np.ndarray, exact: Scored, weights: Floats
+) -> tuple[Floats, Floats]:
+    """One score for all the decisions, each with its own cut-off; and the same cross-fitted."""
+    rows = np.random.default_rng(0).permutation(len(features))[:_MOST_ROWS]
+    decision = np.repeat(np.arange(len(gains)), len(rows))
+    stacked = np.column_stack([np.tile(features[rows], (len(gains), 1)), _OFFSET * decision])
+    used = np.tile(folds[rows], len(gains)) != np.arange(_FOLDS + 1)[:, None]
+    slopes = solve_linear(stacked, used * gains[:, rows].ravel(), _PENALTY).slopes[:, :-1]
+
+    # Put every fit on the scale of the log-odds.
+    weights = weights / weights.sum()
+    scores = (features - weights @ features) @ slopes.T
+    scores *= (weights * exact.log_odds) @ scores / (weights @ scores**2 + 1e-12)
+    scores += weights @ exact.log_odds
+    return scores[:, -1], scores[np.arange(len(scores)), folds]

@@ -1,0 +1,1 @@
+"""What any layer may use: errors, messages, safe files, threads and small numerical tools."""

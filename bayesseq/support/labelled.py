@@ -1,0 +1,29 @@
+"""Arrays over draws as labelled datasets."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+__all__ = ["over_draws"]
+
+
+def over_draws(
+    shape: tuple[int, int],
+    variables: Mapping[str, tuple[tuple[str, ...], np.ndarray]],
+    coords: Mapping[str, Any] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> xr.Dataset:
+    """Label arrays whose first axis runs over all draws, chain by chain.
+
+    `shape` is (chains, draws); `variables` maps names to (other dimensions, array).
+    """
+    return xr.Dataset(
+        {
+            name: (("chain", "draw", *dims), array.reshape(*shape, *array.shape[1:]))
+            for name, (dims, array) in variables.items()
+        },
+        coords={"chain": np.arange(shape[0]), "draw": np.arange(shape[1]), **(coords or {})},
+        attrs=attrs,
+    )

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from bayesseq.cohort.columns import Column
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.errors import InputError
+from bayesseq.support.logistic import newton_step
 from bayesseq.support.messages import quoted
 
 _SWEEPS = 6
@@ -213,13 +214,11 @@ def _draw_logistic(
     design: Floats, success: Bools, penalty: Floats, rng: np.random.Generator
 ) -> Floats:
     """Draw coefficients from the Laplace approximation of a logistic regression's posterior."""
-    mode = np.zeros(len(penalty))
+    mode: Floats = np.zeros(len(penalty))
     for _ in range(_NEWTON_STEPS):
-        chance = (1 + np.tanh(design @ mode / 2)) / 2
-        gradient = design.T @ (success - chance) - penalty * mode
-        precision = (design.T * (chance * (1 - chance))) @ design + np.diag(penalty)
-        step = np.linalg.solve(precision, gradient)
-        mode += step
-        if step @ gradient < 0.05:  # the step was a small part of one posterior deviation
+        step = newton_step(design, success, mode, penalty)
+        mode = step.coefficients
+        if step.decrement < 0.05:  # the step was a small part of one posterior deviation
             break
+    precision = step.information + np.diag(penalty)
     return mode + np.linalg.solve(np.linalg.cholesky(precision).T, rng.standard_normal(len(mode)))

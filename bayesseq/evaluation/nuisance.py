@@ -8,6 +8,7 @@ from scipy.special import expit
 from bayesseq.cohort import TrialData
 from bayesseq.features.basis import Basis
 from bayesseq.support.arrays import Bools, Floats, Ints
+from bayesseq.support.logistic import newton_step
 
 __all__ = ["cross_fitted", "nuisance_features"]
 
@@ -41,7 +42,8 @@ def cross_fitted(
 
 def _ridge_path(features: Floats, target: Floats, binary: bool) -> Iterator[Floats]:
     """Coefficients at each ridge: least squares, or logistic by warm-started Newton steps."""
-    coefficients = np.zeros(features.shape[1])
+    # Importing scikit-learn takes three times as long as evaluating a rule on 100,000 patients.
+    coefficients: Floats = np.zeros(features.shape[1])
     penalties = [np.append(0.1 * binary, np.full(len(coefficients) - 1, r)) for r in _RIDGES]
     if not binary:
         gram, moment = features.T @ features, target @ features
@@ -49,10 +51,5 @@ def _ridge_path(features: Floats, target: Floats, binary: bool) -> Iterator[Floa
         return
     for penalty in penalties:
         for _ in range(4):
-            fitted = expit(features @ coefficients)
-            rooted = features * np.sqrt(fitted * (1 - fitted))[:, None]
-            score = features.T @ (target - fitted) - penalty * coefficients
-            coefficients = coefficients + np.linalg.solve(
-                rooted.T @ rooted + np.diag(penalty), score
-            )
+            coefficients = newton_step(features, target, coefficients, penalty).coefficients
         yield coefficients

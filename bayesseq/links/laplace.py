@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
-from scipy.special import expit
 
 from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.logistic import newton_step
 
 __all__ = ["Laplace", "empirical_bayes"]
 
@@ -24,15 +23,9 @@ class Laplace(NamedTuple):
 
 
 def empirical_bayes(
-    features: Floats,
-    outcome: Floats,
-    *,
-    binary: bool,
-    start_sd: Floats,
-    block: Ints,
-    group: Ints,
+    features: Floats, outcome: Floats, *, start_sd: Floats, block: Ints, group: Ints
 ) -> Laplace:
-    """Fit a logistic or Gaussian regression, estimating prior scales by MacKay's updates.
+    """Fit a logistic regression, estimating prior scales by MacKay's updates.
 
     Parameters
     ----------
@@ -47,28 +40,14 @@ def empirical_bayes(
         Each block's group. The scales of a group's blocks are pulled together.
     """
     free = block >= 0
-    coefficients, prior_sd, noise = np.zeros(features.shape[1]), start_sd, float(np.var(outcome))
-    gram = None if binary else features.T @ features
+    coefficients: Floats = np.zeros(features.shape[1])
+    prior_sd = start_sd
     for _ in range(_ROUNDS):
-        fitted = features @ coefficients
-        if gram is None:
-            risk = expit(fitted)
-            rooted = features * np.sqrt(risk * (1 - risk))[:, None]
-            information, score = rooted.T @ rooted, features.T @ (outcome - risk)
-        else:
-            information, score = gram / noise, features.T @ (outcome - fitted) / noise
-        factor = cho_factor(information + np.diag(prior_sd**-2.0), check_finite=False)
-        covariance = cho_solve(factor, np.eye(len(prior_sd)), check_finite=False)
-        step = covariance @ (score - coefficients / prior_sd**2)
-        if binary:
-            step /= max(1.0, np.sqrt(np.mean((features @ step) ** 2)) / 2)
-        coefficients = coefficients + step
-        result = Laplace(coefficients, covariance, prior_sd, 1.0 if binary else np.sqrt(noise))
+        step = newton_step(features, outcome, coefficients, prior_sd**-2.0)
+        coefficients, covariance = step.coefficients, step.covariance
+        result = Laplace(coefficients, covariance, prior_sd, 1.0)
 
         determined = 1 - np.diag(covariance) / prior_sd**2
-        if not binary:
-            residual = outcome - features @ coefficients
-            noise = max(residual @ residual / max(len(outcome) - determined.sum(), 1), 1e-8)
         squares = np.bincount(block[free], (coefficients / start_sd)[free] ** 2, len(group))
         counts = np.bincount(block[free], determined[free], len(group))
         pooled = (np.bincount(group, squares) + 0.25) / (np.bincount(group, counts) + 0.5)

@@ -129,7 +129,6 @@ def _approximate(design: FeatureMap, features: Floats, outcome: Floats) -> Lapla
     return empirical_bayes(
         np.column_stack([features, np.ones(len(features))]),
         outcome,
-        binary=True,
         start_sd=np.append(start_sd, 2.5),
         block=np.append(np.where(design.kinds() == "link", -1, design.block), -1),
         group=np.unique([block.kind for block in design.blocks], return_inverse=True)[1],

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from scipy.linalg import solve_triangular
 from scipy.special import expit, log_expit, logit
 
 from bayesseq.features.feature_map import FeatureMap
 from bayesseq.rules.stages.risk import Score
 from bayesseq.sequential.risk import CompletedTable
 from bayesseq.support.arrays import Floats, Ints
-from bayesseq.support.logistic import probability
+from bayesseq.support.logistic import newton_step, probability
 
 __all__ = ["Projection", "histories"]
 
@@ -136,24 +136,23 @@ def _fit_mean(
     base, target = table.risk.base_weights, table.mean_risk
     moves = (table.deviations[1][:32] * base) @ features
     kinds, kind = np.unique(design.kinds(), return_inverse=True)
-    coefficients = np.zeros(features.shape[1])
+    coefficients: Floats = np.zeros(features.shape[1])
     penalty = np.append(0.1 / design.amplitude**2, _LIGHTEST_PENALTY)
+    information = None
     for iteration in range(40):
-        fitted = probability(features @ coefficients)
-        variance = base * fitted * (1 - fitted)
         if iteration < 6 or iteration % 4 == 0:
-            rooted = features * np.sqrt(variance)[:, None]
-            information = rooted.T @ rooted
+            information = None
+        start = coefficients
+        coefficients, information, inverse, decrement = newton_step(
+            features, target, start, penalty, weights=base, information=information
+        )
         hessian = information + np.diag(penalty)
-        inverse = cho_solve(cho_factor(hessian), np.eye(len(hessian)))
-        residual = base * (target - fitted)
-        gradient = residual @ features - penalty * coefficients
-        step = inverse @ gradient
-        coefficients = coefficients + step / max(1.0, np.sqrt(np.mean((features @ step) ** 2)) / 2)
         if iteration >= 10:
-            if step @ gradient < _TOLERANCE / 10:
+            if decrement < _TOLERANCE / 10:
                 break
         elif iteration >= 2:
+            fitted = probability(features @ start)
+            residual, variance = base * (target - fitted), base * fitted * (1 - fitted)
             determined = (1 - penalty * np.diag(inverse))[:-1]
             freedom = max(1 - determined.sum() / len(base), 0.1)
             noise = residual @ residual / variance.sum() / freedom

@@ -7,15 +7,14 @@ maximum likelihood instead keeps far too many noise columns to find a subgroup i
 """
 
 import numpy as np
-from scipy.linalg import lapack
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
 from bayesseq.links.laplace import Laplace
 from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.logistic import invert_hessian, newton_step
 
-__all__ = ["approximate_horseshoe", "chunks"]
+__all__ = ["approximate_horseshoe"]
 
-_CHUNK = 10_000
 _ROUNDS = 10
 _DAMPING = 0.3
 _SCALES = np.geomspace(0.003, 30.0, 24)
@@ -41,43 +40,28 @@ def approximate_horseshoe(
     """
     free = block >= 0
     variance = (amplitude * np.where(free, _SHARED_SCALE, 1.0)) ** 2
-    mean, noise = np.zeros(len(block)), 0.5
+    mean: Floats = np.zeros(len(block))
+    noise = 0.5
     if not binary:
         gram, moments = features.T @ features, features.T @ outcome
     for _ in range(_ROUNDS):
         if binary:
-            risk = expit(features @ mean)
-            root = np.sqrt(risk * (1 - risk))[:, None]
-            rooted = (features[chunk] * root[chunk] for chunk in chunks(len(root)))
-            information, score = sum(r.T @ r for r in rooted), features.T @ (outcome - risk)
+            step = newton_step(features, outcome, mean, 1 / variance)
+            mean, covariance = step.coefficients, step.covariance
         else:
-            information, score = gram / noise, (moments - gram @ mean) / noise
-        covariance = _inverse(information + np.diag(1 / variance))
-        step = covariance @ (score - mean / variance)
-        if binary:
-            step /= max(1.0, np.sqrt(np.mean((features @ step) ** 2)) / 2)
-        mean = mean + step
+            covariance = invert_hessian(gram / noise, 1 / variance)
+            mean = mean + covariance @ ((moments - gram @ mean) / noise - mean / variance)
         result = Laplace(mean, covariance, np.sqrt(variance), 1.0 if binary else np.sqrt(noise))
 
         precision = 1 / np.diag(covariance)
         if not binary:
             squares = outcome @ outcome - 2 * moments @ mean + mean @ gram @ mean
             determined = np.sum(1 - 1 / (precision * variance))
-            noise = max(squares / max(len(outcome) - determined, 1), 1e-8)
+            noise = max(float(squares / max(len(outcome) - determined, 1)), 1e-8)
         apart = np.maximum(precision - 1 / variance, 0.0)[free], (precision * mean)[free]
         matched = _matching_variance(*apart, amplitude[free], block[free], group)
         variance[free] = variance[free] ** _DAMPING * matched ** (1 - _DAMPING)
     return result
-
-
-def chunks(count: int) -> list[slice]:
-    """Consecutive slices of rows, few enough at a time that copying them costs no memory."""
-    return [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)]
-
-
-def _inverse(matrix: Floats) -> Floats:
-    root, _ = lapack.dtrtri(np.linalg.cholesky(matrix), lower=True)
-    return root.T @ root
 
 
 def _matching_variance(

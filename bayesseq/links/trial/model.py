@@ -11,10 +11,10 @@ import pytensor.tensor as pt
 from bayesseq.links.laplace import Laplace
 from bayesseq.links.lock import one_at_a_time
 from bayesseq.links.priors import Priors, add_prior, check_priors
-from bayesseq.links.trial.horseshoe import chunks
 from bayesseq.links.trial.predictor import Features, TrialPredictor
 from bayesseq.links.whitening import whitened_normal, whitening_data
 from bayesseq.support.arrays import Bools, Floats
+from bayesseq.support.logistic import chunks
 
 __all__ = ["DEFAULT_PRIORS", "add_effect", "model_data", "model_key", "outcome_model"]
 

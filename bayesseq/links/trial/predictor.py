@@ -18,8 +18,9 @@ from bayesseq.cohort import Column, TrialData
 from bayesseq.features.basis import Basis
 from bayesseq.features.feature_map import Block, FeatureMap, map_features
 from bayesseq.links.laplace import Laplace
-from bayesseq.links.trial.horseshoe import approximate_horseshoe, chunks
+from bayesseq.links.trial.horseshoe import approximate_horseshoe
 from bayesseq.support.arrays import Bools, Floats, Ints
+from bayesseq.support.logistic import chunks
 from bayesseq.support.size_limits import check_limit
 
 __all__ = ["MAX_CELLS", "MAX_SLOPES", "PARTS", "Features", "TrialPredictor"]

@@ -6,8 +6,7 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit, logit
 
 from bayesseq.baselines.algorithm import violations
 from bayesseq.baselines.common import Baseline, complete_cohort, features, problem_of, shares_of
@@ -27,16 +26,12 @@ _SMALLEST_NOMINAL = 1e-3
 
 def _logistic(x: Floats, outcome: Ints, shares: Floats) -> Floats:
     """The intercept and slopes of a weighted logistic regression."""
+    from sklearn.linear_model import LogisticRegression  # deferred: slow to import
+
     centre, scale = x.mean(axis=0), np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
-    signed = np.column_stack([np.ones(len(x)), (x - centre) / scale]) * (2.0 * outcome - 1)[:, None]
-    ridge = _RIDGE / len(x)
-
-    def loss(beta: Floats) -> tuple[float, Floats]:
-        margin = signed @ beta
-        value = ridge * beta @ beta / 2 - shares @ log_expit(margin)
-        return float(value), ridge * beta - (shares * expit(-margin)) @ signed
-
-    beta = minimize(loss, np.zeros(signed.shape[1]), jac=True, method="L-BFGS-B", tol=1e-12).x
+    design = np.column_stack([np.ones(len(x)), (x - centre) / scale])
+    model = LogisticRegression(alpha=_RIDGE, fit_intercept=False, tol=1e-10, max_iter=10_000)
+    beta = model.fit(design, outcome, sample_weight=shares * len(x)).coef_[0]
     return np.concatenate([[beta[0] - beta[1:] / scale @ centre], beta[1:] / scale])
 
 

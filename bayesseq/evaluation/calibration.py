@@ -9,7 +9,7 @@ from scipy.special import betaincinv, ndtri
 from bayesseq.sequential.fit import Fit
 from bayesseq.support.arrays import Bools, Floats
 from bayesseq.support.intervals import tails
-from bayesseq.support.logistic import probability
+from bayesseq.support.logistic import newton_step, probability
 
 __all__ = ["HeldOut", "accuracy", "calibration_groups", "held_out"]
 
@@ -82,6 +82,7 @@ def accuracy(risks: HeldOut, ci_prob: float) -> dict[str, float]:
 
 def _auc(risks: HeldOut) -> tuple[float, float]:
     """The area under the ROC curve, and DeLong's variance."""
+    # The variance needs each patient's placement, which roc_auc_score does not give.
     sick, well = np.sort(risks.log_odds[risks.cases]), np.sort(risks.log_odds[~risks.cases])
     above, below = (
         (np.searchsorted(b, a, "left") + np.searchsorted(b, a, "right")) / (2 * len(b))
@@ -92,18 +93,17 @@ def _auc(risks: HeldOut) -> tuple[float, float]:
 
 def _slope(risks: HeldOut) -> tuple[float, float]:
     """The outcome's logistic slope on the log-odds; NaN where it does not exist."""
+    from sklearn.linear_model import LogisticRegression  # deferred: slow to import
+
     log_odds, cases = risks.log_odds, risks.cases
     sick, well = log_odds[cases], log_odds[~cases]
     if sick.min() >= well.max() or well.min() >= sick.max():
         return np.nan, np.nan
-    design, slopes = np.column_stack([np.ones_like(log_odds), log_odds]), np.zeros(2)
-    for _ in range(50):
-        fitted = probability(design @ slopes)
-        covariance = np.linalg.pinv(design.T * (fitted * (1 - fitted)) @ design)
-        slopes += (change := covariance @ (design.T @ (cases - fitted)))
-        if np.abs(change).max() < 1e-8:
-            return slopes[1], covariance[1, 1]
-    return np.nan, np.nan
+    scale = log_odds.std()
+    design = np.column_stack([np.ones_like(log_odds), (log_odds - log_odds.mean()) / scale])
+    line = LogisticRegression(alpha=0, fit_intercept=False, tol=1e-10).fit(design, cases).coef_[0]
+    covariance = newton_step(design, cases, line, np.zeros(2)).covariance
+    return line[1] / scale, covariance[1, 1] / scale**2
 
 
 def _brier(risks: HeldOut) -> tuple[float, float]:

@@ -64,3 +64,12 @@ def test_leaving_one_out_does_not_rank_patients_with_the_same_results(outside_fi
     fit = outside_fit(bs.synthetic.scenario_study(), cohort)
     found = accuracy(held_out(fit, 0), 0.9)
     assert found["auc"] == pytest.approx(roc_auc_score(cohort["y"], cohort["x1"]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_nearly_separating_score_has_a_steep_and_uncertain_slope():
+    log_odds = np.linspace(-3, 3, 2000)
+    cases = log_odds > 0
+    cases[[999, 1000]] = True, False
+    found = accuracy(HeldOut(log_odds, cases, np.full(2000, 1 / 2000), 1), 0.9)
+    assert found["slope_lower"] < 0 < 100 < found["slope"] < found["slope_upper"]

@@ -37,6 +37,7 @@ class Groups(NamedTuple):
 
 def assign_folds(side: Bools, count: int, rng: np.random.Generator) -> Ints:
     """Number folds that share each of two arms or classes evenly, whichever is called True."""
+    # StratifiedKFold warns of a rare class, and its import outlasts a rule's whole evaluation.
     order = np.lexsort((rng.random(len(side)), side != side[0]))
     return np.argsort(order) % count
 

@@ -49,6 +49,7 @@ def find_strata(
     )
 
 
+# scikit-learn has both of these, but importing it takes longer than a whole front.
 def _ridge(features: Floats, target: Floats) -> tuple[Floats, float]:
     """The ridge regression with the least leave-one-out error, and the share that it explains."""
     variances, directions = np.linalg.eigh(features.T @ features)

@@ -68,6 +68,7 @@ def _share_cores() -> None:
 def _on_cluster[Task, Result](
     call: Callable[[Task], Result], tasks: Iterable[Task], client: "Client"
 ) -> Iterator[Result]:
+    # joblib's Dask backend hangs when a task kills its workers, and ignores a one-thread cluster.
     # Binding the task stops Dask from searching it for keys and nested calls.
     futures = [
         client.submit(partial(call, task), pure=False, priority=-position)

@@ -1,0 +1,442 @@
+"""Every kind of rule: its words, `decide`, `evaluate` and its file all agree.
+
+The words are read here as a clinician would read them, with none of the library's code.
+"""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import bayesseq as bs
+from bayesseq.cohort.synthetic_trials import synthetic_trial
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesseq.ConvergenceWarning")
+
+SAVED = Path(__file__).parents[1] / "saved"
+
+# Reading the words
+
+NUMBER = r"-?\d+(?:\.\d+)?%?"
+BOUNDS = {
+    rf"(?:below|less than) ({NUMBER})": ["<"],
+    rf"(?:above|more than) ({NUMBER})": [">"],
+    rf"at most ({NUMBER})": ["<="],
+    rf"({NUMBER}) or less": ["<="],
+    rf"(?:at least|from) ({NUMBER})": [">="],
+    rf"({NUMBER}) or more": [">="],
+    rf"(?:from )?({NUMBER}) to ({NUMBER})": [">=", "<="],
+    rf"({NUMBER})": ["=="],
+    "anything": [],
+}
+
+
+class Truth(NamedTuple):
+    """For whom a condition holds, when its numbers may have been rounded."""
+
+    surely: np.ndarray
+    possibly: np.ndarray
+
+
+def every(truths):
+    return Truth(*np.all(list(truths), axis=0))
+
+
+def either(truths):
+    return Truth(*np.any(list(truths), axis=0))
+
+
+def negated(truth):
+    return Truth(~truth.possibly, ~truth.surely)
+
+
+def certain(holds):
+    return Truth(np.asarray(holds), np.asarray(holds))
+
+
+def compared(values, sign, printed, rounded):
+    unit = 0.01 if printed.endswith("%") else 1
+    digits = printed.removesuffix("%")
+    slack = rounded * unit * 0.5 * 10.0 ** -len(digits.partition(".")[2])
+    excess = values - unit * float(digits)
+    if sign == "==":
+        return Truth(excess == 0, abs(excess) <= slack)
+    excess = excess if sign[0] == ">" else -excess
+    beyond = np.greater_equal if "=" in sign else np.greater
+    return Truth(beyond(excess, slack), beyond(excess, -slack))
+
+
+def within(values, span, rounded):
+    """Read "above 3", "3 or less", "from 1 to 3", "at least 1 and below 3" or a level."""
+    if not pd.api.types.is_numeric_dtype(values):
+        assert span in set(values), f"{span!r} is not a level of {values.name}"
+        return certain(values == span)
+    truths = [certain(np.ones(len(values), dtype=bool))]
+    for part in span.split(" and "):
+        read = [(m, signs) for form, signs in BOUNDS.items() if (m := re.fullmatch(form, part))]
+        assert len(read) == 1, f"cannot read {part!r}"
+        ((match, signs),) = read
+        for sign, printed in zip(signs, match.groups(), strict=True):
+            truths.append(compared(values.to_numpy(), sign, printed, rounded))
+    return every(truths)
+
+
+def holds(condition, table, rounded, subgroup=None):
+    """Read alternatives, each of which says one or more things of the table's columns."""
+
+    def phrase(subject, text):
+        form = r"(.+?)(?: with a lottery number (.+?))?(?: in subgroup (\d+))?"
+        span, lottery, own = re.fullmatch(form, text).groups()
+        truths = [within(table[subject], span, rounded or subject == "the risk")]
+        if lottery:
+            truths.append(within(table["lottery"], lottery, True))
+        return every([*truths, certain(np.full(len(table), own in (None, subgroup)))])
+
+    def statement(text):
+        subject, _, phrases = text.partition(" is ")
+        return either(phrase(subject, p) for p in re.split(r" or (?!more\b|less\b)", phrases))
+
+    return either(
+        every(map(statement, re.split(r" and (?=(?:the )?\w+ is )", alternative)))
+        for alternative in re.split(r", or (?:if )?", condition)
+    )
+
+
+def total(formula, table):
+    """Work a sum such as "4 × a - b + 2 (if c is high) + 3 × [d = north]"."""
+    signed = re.split(r" ([+-]) ", " " + (formula if formula[:2] == "- " else f"+ {formula}"))
+    score = pd.Series(0.0, table.index)
+    for sign, term in zip(signed[1::2], signed[2::2], strict=True):
+        if level := re.fullmatch(rf"({NUMBER}) \(if (\w+) is (.+)\)", term):
+            term = "{} × [{} = {}]".format(*level.groups())
+        factor, _, item = term.rpartition(" × ")
+        column, _, level = item.strip("[]").partition(" = ")
+        values = table[column].astype(str) == level if level else table[column]
+        score += float(sign + "1") * float(factor or 1) * values
+    return score.round(9)
+
+
+def permitted(instruction, table, rounded, subgroup=None):
+    """For each action that a step names, the patients to whom its words may give it."""
+    conditions, otherwise = {}, None
+    for clause in instruction.removesuffix(".").split("; "):
+        if clause.startswith("score = "):
+            table = table.assign(**{"the score": total(clause.removeprefix("score = "), table)})
+        elif " if " in clause:
+            action, _, condition = clause.partition(" if ")
+            conditions[action] = condition
+        else:
+            otherwise = re.fullmatch(r"(?:otherwise )?(.+?)(?: (?:for )?everyone)?", clause)[1]
+    met = {
+        action: holds(condition.removesuffix(" (unless referred)"), table, rounded, subgroup)
+        for action, condition in conditions.items()
+    }
+    if conditions.get("rule out", "").endswith(" (unless referred)"):
+        met["rule out"] = every([met["rule out"], negated(met["refer"])])
+    anyone = certain(np.ones(len(table), dtype=bool))
+    # A patient who meets the conditions of two actions is permitted neither.
+    return {
+        action: every(
+            [met.get(action, anyone), *(negated(met[other]) for other in met if other != action)]
+        ).possibly
+        for action in [*met, otherwise]
+    }
+
+
+def plain(rule):
+    return rule.describe().replace("−", "-")
+
+
+def instructions(protocol):
+    """Each printed step's instruction by its name, and the steps said to be never ordered."""
+    (paragraph,) = (p for p in plain(protocol).split("\n\n") if re.match(r"\s*1\. ", p))
+    steps, _, never = " ".join(paragraph.split()).partition(" Never ordered: ")
+    lines = re.split(r"(?:^|(?<=\.) )\d+\. ", steps)[1:]
+    found = [re.fullmatch(r"(.+?)(?: \(.*? of patients\))?: (.+)", line).groups() for line in lines]
+    return dict(found), never.removesuffix(".").split(", ") if never else []
+
+
+def printed_mean(rule, label):
+    """A figure of the printed table, and half a unit of its last digit."""
+    digits, percent = re.search(rf"{label} +([\d,.]+)(%?) \(", plain(rule)).groups()
+    unit = 0.01 if percent else 1
+    slack = 0.51 * 10.0 ** -len(digits.partition(".")[2])
+    return pytest.approx(unit * float(digits.replace(",", "")), abs=unit * slack)
+
+
+# The rules
+
+
+def clinic(size, seed):
+    """Results as a laboratory rounds them, so that some fall exactly on a plain cut-off."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.standard_normal((size, 4)).round(2), columns=[*"abc", "noise"])
+    table["age"] = rng.integers(40, 80, size)
+    table["grade"] = rng.choice(["low", "middle", "high"], size)
+    table["scan"] = rng.choice(["clear", "shadow"], size)
+    log_odds = table.a + 1.2 * table.b - table.c + 0.05 * (table.age - 60)
+    log_odds += table.grade.map({"low": -2, "middle": 0, "high": 2}) + (table.scan == "shadow")
+    return table.assign(y=(rng.random(size) < expit(log_odds - 1)) * 1, lottery=rng.random(size))
+
+
+def two_groups(size, seed):
+    """The second test informs only one group, whose risk before it is like the other's."""
+    rng = np.random.default_rng(seed)
+    a, b, group = *rng.standard_normal((2, size)), rng.integers(0, 2, size)
+    risk = expit(0.8 * a + group * (a + 3.5 * b))
+    return pd.DataFrame({"a": a, "group": group, "b": b, "risk": risk}).assign(
+        y=(rng.random(size) < risk) * 1
+    )
+
+
+def study(*steps, **keys):
+    names = ["First", "Second", "Third"]
+    return bs.Study(
+        "y", [bs.Step(names[t], own.split(), 10 ** (t + 1)) for t, own in enumerate(steps)], **keys
+    )
+
+
+class Case(NamedTuple):
+    """A rule, other patients, and a pattern that shows the rule to be of the kind intended."""
+
+    rule: object
+    patients: pd.DataFrame
+    kind: str = ""
+    rounded: bool = False  # whether printed cut-offs on a column may differ from the real ones
+
+
+def fitted(spec, kind, **options):
+    def make(request):
+        rule = request.getfixturevalue("uncertain_fit")(spec, clinic(600, 1)).protocol(**options)
+        return Case(rule, clinic(3000, 2), kind, rounded=options.get("form") != "scorecard")
+
+    return make
+
+
+def with_strata(request):
+    fit = request.getfixturevalue("known_fit")(study("a group", "b"), two_groups(1000, 1), "gp")
+    rule = fit.protocol(max_reach={"Second": 0.25}, fpr_within=0)
+    return Case(rule, two_groups(3000, 2).drop(columns="risk"), "subgroup")
+
+
+def stated(steps, kind):
+    levels = {"grade": ["low", "middle", "high"], "scan": ["clear", "shadow"]}
+    spec = study("a age grade", "b", "scan")
+    return lambda _: Case(bs.practice(spec, steps, levels=levels), clinic(3000, 2), kind)
+
+
+def trial(scenario, size, seed):
+    table = synthetic_trial(scenario, size, covariates=3, seed=seed)
+    table["site"] = np.resize(["east", "north", "west"], size)
+    harm = 1.5 * (table.site == "north") * (scenario == "diagonal")
+    table["true_effect"] -= harm
+    table["outcome"] -= harm * (table.arm == "new")
+    return table
+
+
+def learnt(scenario, kernel, kind):
+    def make(_):
+        table, covariates = trial(scenario, 400, 1), ["x1", "x2", "x3", "site"]
+        spec = bs.Trial(outcome="outcome", arm="arm", treatment="new", covariates=covariates)
+        draws = table.true_effect.to_numpy() + np.random.default_rng(0).normal(0, 0.1, (2, 50, 1))
+        rule = bs.from_draws(spec, table, draws, seed=1).rule(kernel)
+        return Case(rule, trial(scenario, 3000, 2), kind)
+
+    return make
+
+
+def from_file(path):
+    def make(_):
+        rule = bs.load(path)
+        if path.suffix == ".nc":
+            rule = rule.protocol(budget=2000) if hasattr(rule, "study") else rule.rule()
+        if not hasattr(rule, "study"):
+            return Case(rule, trial("circle", 3000, 2))
+        on_paper = path.name.startswith(("practice", "scorecard"))
+        return Case(rule, bs.synthetic.prostate(3000, seed=2), rounded=not on_paper)
+
+    return make
+
+
+CASES = {
+    "one marker": fitted(study("a", "b", "c"), "if a is .* order Third", budget=300),
+    "many columns": fitted(study("a age grade", "b c"), "First[^:]*: [a-z ]+ the risk", budget=50),
+    "categories": fitted(study("grade", "a b c"), "if grade is .* order Second", budget=85),
+    "strata": with_strata,
+    "lottery": fitted(
+        study("grade", "a b c"), "lottery number", max_reach={"Second": 0.2}, lottery=True
+    ),
+    "rule-in": fitted(study("a", "b grade", max_fpr=0.1), "at most 10%", budget=60),
+    "unused test": fitted(study("a", "b grade", "noise"), "Never ordered: Third", budget=70),
+    "scorecard": fitted(
+        study("a age grade", "b scan"), r"score = .*\(if grade is", budget=50, form="scorecard"
+    ),
+    "scorecard of one marker": fitted(study("a", "b c"), "if a is", budget=60, form="scorecard"),
+    "practice": stated(
+        {
+            "First": {"rule_out": {"age": {"at_most": 50}}, "refer": {"age": {"above": 70}}},
+            "Second": {"refer": {"b": {"at_least": -0.5, "below": 0.5}}},
+            "Third": {"refer": {"scan": "shadow"}},
+        },
+        "if age is",
+    ),
+    "practice of several conditions": stated(
+        {
+            "First": {
+                "rule_out": {"a": {"below": 0}},
+                "refer": [
+                    {"grade": ["middle", "high"], "age": {"at_least": 65}},
+                    {"a": {"above": 1}},
+                ],
+            },
+            "Second": {"rule_out": {"b": {"at_least": -1, "at_most": 1}}, "otherwise": "refer"},
+        },
+        "unless referred",
+    ),
+    "practice that skips a test": stated(
+        {"First": "everyone", "Second": "skip", "Third": {"refer": {"scan": "shadow"}}},
+        "order Third for everyone",
+    ),
+    "constant": learnt("same effect", "auto", "Treat everyone alike"),
+    "linear": learnt("diagonal", "linear", "Give new if .*site = north"),
+    "gaussian": learnt("circle", "gaussian", "curved"),
+    **{path.name: from_file(path) for path in sorted(SAVED.iterdir())},
+}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request):
+    made = CASES[request.param](request)
+    assert re.search(made.kind, " ".join(plain(made.rule).split())), "not the kind of rule intended"
+    return made
+
+
+# The contract
+
+
+def protocol_follows_its_words(protocol, patients, rounded):
+    printed, never = instructions(protocol)
+    steps = protocol.study.steps
+    assert sorted([*printed, *never]) == sorted(step.name for step in steps)
+    final = protocol.decide(patients)
+    due = pd.Series(steps[0].name, patients.index)
+    cost = pd.Series(0.0, patients.index)
+    for at, step in enumerate(steps):
+        here = due == step.name
+        assert here.any() == (step.name not in never), step.name
+        if step.name in never:
+            continue
+        later = [name for other in steps[at + 1 :] for name in other.columns]
+        known = patients[here].drop(columns=later)
+        decided = protocol.decide(known)
+        assert (decided["step"] == step.name).all()
+        done = decided["action"].astype(str).str.replace("_", " ")
+        done = done.mask(done == "test", "order " + decided["next_test"].astype(str))
+
+        # The words do not say who is in which subgroup, so a patient may follow any one of them.
+        words, known = printed[step.name], known.assign(**{"the risk": decided["risk"]})
+        subgroups = set(re.findall(r"in subgroup (\d+)", words)) or {None}
+        readings = [permitted(words, known, rounded, subgroup) for subgroup in subgroups]
+        allowed = [pd.DataFrame(reading, known.index) for reading in readings]
+        for each in allowed:
+            assert (each.sum(axis=1) == 1).mean() > 0.97, f"too vague: {words}"
+        agrees = [
+            pd.concat([each[action] & (done == action) for action in each], axis=1).any(axis=1)
+            for each in allowed
+        ]
+        assert np.any(agrees, axis=0).all(), words
+
+        cost[here] += step.cost
+        due[here] = decided["next_test"].astype(object)
+        stopped = decided[decided["action"] != "test"]
+        pd.testing.assert_frame_equal(final.loc[stopped.index], stopped)
+    assert due.isna().all()
+    np.testing.assert_allclose(final["cost_so_far"], cost)
+
+
+def treatment_follows_its_words(rule, patients):
+    words, arm = " ".join(plain(rule).split()), rule.decide(patients)["arm"]
+    if alike := re.search(r"Treat everyone alike: give (\w+)\.", words):
+        assert set(arm) == {alike[1]}
+    elif linear := re.search(r"Give (\w+) if (.+?) is (.+?); otherwise give (\w+)\.", words):
+        first, formula, span, second = linear.groups()
+        met = within(total(formula, patients), span, rounded=False).surely
+        assert arm.tolist() == np.where(met, first, second).tolist()
+        assert set(arm) == {first, second}
+    else:
+        # A curved boundary cannot be worked by hand, but its words name the columns that matter.
+        *arms, named = re.search(r"Choose between (\w+) and (\w+) by (.+?)\.", words).groups()
+        assert set(arm) == set(arms)
+        matter = {
+            name
+            for name in rule.trial.covariates
+            if not rule.decide(patients.assign(**{name: np.roll(patients[name], 1)})).arm.equals(
+                arm
+            )
+        }
+        assert matter == set(named.split(", "))
+
+
+def test_the_words_give_the_decisions(case):
+    if hasattr(case.rule, "study"):
+        protocol_follows_its_words(case.rule, case.patients, case.rounded)
+    else:
+        treatment_follows_its_words(case.rule, case.patients)
+
+
+def protocol_is_evaluated_as_it_decides(protocol, patients):
+    decided, result = protocol.decide(patients), protocol.evaluate(patients)
+    referred, ill = decided["action"] == "refer", patients[protocol.study.outcome] == 1
+    expected = {
+        "unresolved": 0,
+        "caught": (referred & ill).sum(),
+        "missed": (~referred & ill).sum(),
+        "tpr": referred[ill].mean(),
+        "fpr": referred[~ill].mean(),
+        "expected_cost": decided["cost_so_far"].mean(),
+    }
+    assert result.table.loc["all", list(expected)].to_dict() == pytest.approx(expected)
+    pd.testing.assert_frame_equal(result.decisions[decided.columns], decided)
+    for step, row in result.flow.loc["all"].iterrows():
+        ended = decided["step"] == step
+        assert row["referred"] == (ended & referred).sum()
+        assert row["ruled_out"] == (ended & ~referred).sum()
+    if protocol.fitted:
+        labels = {"tpr": "Sensitivity", "fpr": "False-positive rate"}
+        for name, label in (labels | {"expected_cost": "Cost per patient"}).items():
+            draws = protocol.performance[name]
+            assert float(draws.mean()) == printed_mean(protocol, label)
+            # These patients are of the training population, and far more numerous.
+            assert expected[name] == pytest.approx(float(draws.mean()), abs=4 * float(draws.std()))
+
+
+def treatment_is_evaluated_as_it_decides(rule, patients):
+    treated = rule.decide(patients)["arm"] == "new"
+    row = rule.evaluate(patients).loc["all"]
+    assert row["patients"] == len(patients)
+    assert row["share_treated"] == pytest.approx(treated.mean())
+    # With noise of variance 1 and 3,000 patients, the standard error is about 0.03.
+    truth = (patients.true_usual + treated * patients.true_effect).mean()
+    assert row["value"] == pytest.approx(truth, abs=0.1)
+    assert float(rule.performance["value"].mean()) == printed_mean(rule, "under the rule")
+
+
+def test_evaluation_counts_the_decisions(case):
+    if hasattr(case.rule, "study"):
+        protocol_is_evaluated_as_it_decides(case.rule, case.patients)
+    else:
+        treatment_is_evaluated_as_it_decides(case.rule, case.patients)
+
+
+def test_the_reloaded_file_is_the_same_rule(case, tmp_path):
+    rule, patients = case.rule, case.patients
+    rule.save(tmp_path / "rule.json")
+    loaded = bs.load(tmp_path / "rule.json")
+    assert loaded.describe() == rule.describe()
+    pd.testing.assert_frame_equal(loaded.decide(patients), rule.decide(patients))
+    results = (each.evaluate(patients) for each in (loaded, rule))
+    pd.testing.assert_frame_equal(*(getattr(result, "table", result) for result in results))

@@ -85,6 +85,8 @@ def test_bounds_are_the_extremes_over_all_completions(seed, prevalence):
         order = -1 if name in ("fpr", "expected_cost") else 1
         assert [row[f"{name}_worst"], row[f"{name}_best"]] == pytest.approx(extremes[::order])
         assert row[f"{name}_lower"] <= extremes[0] <= extremes[1] <= row[f"{name}_upper"]
+        outer = [completed[f"{name}_lower"].min(), completed[f"{name}_upper"].max()]
+        assert [row[f"{name}_lower"], row[f"{name}_upper"]] == pytest.approx(outer, rel=0.1)
 
 
 def test_an_absent_test_leaves_patients_unresolved_and_prints_as_a_range():

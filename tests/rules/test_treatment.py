@@ -205,6 +205,9 @@ def test_evaluate_finds_the_true_value_in_each_group(rule):
     for name in truth:
         assert expected[name].between(found[f"{name}_lower"], found[f"{name}_upper"]).all()
         assert found.loc["all", f"{name}_upper"] - found.loc["all", name] < 0.2
+        # A patient's score varies by at most 4 from the noise, and 4 from the effect and weight.
+        widest = 2 * 3.29 * np.sqrt(8 / found.patients)
+        assert (found[f"{name}_upper"] - found[f"{name}_lower"] < 1.1 * widest).all()
 
 
 def test_evaluate_takes_the_new_trials_own_allocation(rule):

@@ -101,6 +101,8 @@ def test_imputed_values_widen_the_posterior_and_survive_saving(demo_fit, tmp_pat
         f.risk()["risk"][..., gappy["mps2"].isna().to_numpy(), -1] for f in (fit, demo_fit)
     )
     assert wide.std(("chain", "draw")).mean() > 2 * narrow.std(("chain", "draw")).mean()
+    # One unknown test leaves less doubt about a risk than knowing nothing of the patient would.
+    assert wide.std(("chain", "draw")).mean() < narrow.std()
     fit.save(tmp_path / "fit.nc")
     assert bs.load(tmp_path / "fit.nc").front(budget=900).equals(fit.front(budget=900))
     referred = fit.protocol(budget=2000).decide(complete)["action"] == "refer"

@@ -53,6 +53,8 @@ def test_the_posterior_recovers_the_effects(fit):
     effect = fit.effect().effect
     lower, upper = effect.quantile([0.05, 0.95], ("chain", "draw")).values
     assert np.mean((lower < TABLE.true_effect) & (TABLE.true_effect < upper)) > 0.75
+    # Least squares on the true form has 3 terms of effect, each of variance 4 / patients.
+    assert 0.8 < np.mean(upper - lower) / (2 * 1.645 * np.sqrt(3 * 4 / len(TABLE))) < 2
     assert np.std(effect.mean(("chain", "draw")).values - TABLE.true_effect) < 0.5
     importance = fit.importance().importance.mean(("chain", "draw")).values
     assert importance[:2] == pytest.approx(2 / np.sqrt(3), abs=0.25)
@@ -157,6 +159,7 @@ def test_imputation_keeps_patients_and_carries_its_uncertainty(fit):
     imputed = quick_fit(trial, TABLE.assign(x1=TABLE.x1.mask(gaps)), draws=60)
     spread = imputed.effect().effect.std(("chain", "draw")).values
     assert spread[gaps].mean() > 1.5 * spread[~gaps].mean()
+    assert spread[gaps].mean() < 1.2 * 2 * TABLE.x1.std()  # what knowing nothing of x1 would leave
     assert regret(imputed.rule(), NEW) < 0.05
 
 

@@ -17,6 +17,6 @@ from .sequential.fit import Fit as Fit
 from .support.errors import ConvergenceWarning as ConvergenceWarning
 from .support.errors import InputError as InputError
 from .treatment.fit import TrialFit as TrialFit
-from .treatment.fitting import fit_pairs as fit_pairs
+from .treatment.pairs import fit_pairs as fit_pairs
 
 __version__: str

@@ -1,26 +1,57 @@
-"""Fitting a study or a trial."""
+"""Fitting a study or a trial, and opening what was saved."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from numpy.typing import ArrayLike
 
 from bayesseq.cohort import Study, Trial
 from bayesseq.rules.loading import load_rule
-from bayesseq.sequential.fit import Fit
-from bayesseq.sequential.fitting import build_study_model, fit_study, study_from_draws
 from bayesseq.support.errors import InputError
 from bayesseq.support.files import PathLike
-from bayesseq.treatment import TrialFit, build_trial_model, fit_trial, trial_from_draws
 
 if TYPE_CHECKING:
-    import pymc as pm
+    import xarray as xr
 
-    from bayesseq.links.priors import Priors
+    from bayesseq.links.priors import Model, Priors
+    from bayesseq.sequential.fit import Fit
+    from bayesseq.treatment.fit import TrialFit
 
-__all__ = ["build_model", "fit", "from_draws"]
+__all__ = ["build_model", "fit", "from_draws", "load"]
+
+_HDF5 = b"\x89HDF"
+
+# The workflows are imported where they are used, so that `load` opens a rule without them.
 
 
+@overload
+def fit(
+    spec: Study,
+    data: Any,
+    *,
+    link: str = ...,
+    draws: int = ...,
+    chains: int = ...,
+    seed: int | None = ...,
+    model: "Model | None" = ...,
+    priors: "Priors | None" = ...,
+    retry: bool = ...,
+    progress: bool | None = ...,
+) -> "Fit": ...
+@overload
+def fit(
+    spec: Trial,
+    data: Any,
+    *,
+    link: str = ...,
+    draws: int = ...,
+    chains: int = ...,
+    seed: int | None = ...,
+    model: "Model | None" = ...,
+    priors: "Priors | None" = ...,
+    retry: bool = ...,
+    progress: bool | None = ...,
+) -> "TrialFit": ...
 def fit(
     spec: Study | Trial,
     data: Any,
@@ -29,11 +60,11 @@ def fit(
     draws: int = 1000,
     chains: int = 4,
     seed: int | None = None,
-    model: "pm.Model | None" = None,
+    model: "Model | None" = None,
     priors: "Priors | None" = None,
     retry: bool = True,
     progress: bool | None = None,
-) -> Fit | TrialFit:
+) -> "Fit | TrialFit":
     """Sample the posterior of a study's risks or of a trial's treatment effects.
 
     Parameters
@@ -62,8 +93,11 @@ def fit(
     ConvergenceWarning
         If the sample stays poor. The fit, its results and its files then say so too.
     """
-    return (fit_study if _is_study(spec) else fit_trial)(
-        spec,  # type: ignore[arg-type]
+    from bayesseq.posterior.fitting import sampled_fit
+
+    return sampled_fit(
+        _fit_class(spec),
+        spec,
         data,
         link=link,
         draws=draws,
@@ -78,41 +112,64 @@ def fit(
 
 def build_model(
     spec: Study | Trial, data: Any, *, link: str = "gp", priors: "Priors | None" = None
-) -> "pm.Model":
-    """The PyMC model that `fit` samples, to inspect, or to extend and pass back as ``model``."""
-    build: Any = build_study_model if _is_study(spec) else build_trial_model
-    return build(spec, data, link=link, priors=priors)
+) -> "Model":
+    """The PyMC model that `fit` samples, to inspect, or to extend and pass back as ``model``.
+
+    Missing values get one imputation. A trial's continuous outcome is standardised in it, but its
+    Deterministic ``effect`` is in the outcome's own units.
+    """
+    from bayesseq.posterior.fitting import built_in_model
+
+    return built_in_model(_fit_class(spec), spec, data, link, priors)
 
 
-def from_draws(spec: Study | Trial, data: Any, draws: ArrayLike, **options: Any) -> Fit | TrialFit:
+@overload
+def from_draws(
+    spec: Study,
+    data: Any,
+    draws: ArrayLike,
+    *,
+    link: str = ...,
+    seed: int | None = ...,
+    sample_stats: Any = ...,
+) -> "Fit": ...
+@overload
+def from_draws(
+    spec: Trial,
+    data: Any,
+    draws: ArrayLike,
+    *,
+    link: str = ...,
+    seed: int | None = ...,
+    sample_stats: Any = ...,
+) -> "TrialFit": ...
+def from_draws(
+    spec: Study | Trial,
+    data: Any,
+    draws: ArrayLike,
+    *,
+    link: str = "gp",
+    seed: int | None = None,
+    sample_stats: "xr.Dataset | xr.DataTree | None" = None,
+) -> "Fit | TrialFit":
     """Make a fit from anyone's posterior draws.
 
     Parameters
     ----------
     draws : (chain, draw, patient)
-        For a study, each patient's risk given every test; for a trial, their treatment effect.
-        The patients are those kept, in the table's order.
-    link : str, optional
+        For a study, each patient's risk given every test. For a trial, their expected outcome
+        under treatment less that under control (a risk difference if it is binary). The patients
+        are those kept, in the table's order.
+    link
         The features on which the draws are projected, for earlier steps and new patients.
-    seed : int, optional
+    seed
         Of the bootstrap weights.
-    sample_stats : Dataset, optional
-        A study's sampler statistics, so that divergences count against convergence.
+    sample_stats
+        The sampler's statistics, so that divergences count against convergence.
     """
-    make: Any = study_from_draws if _is_study(spec) else trial_from_draws
-    return make(spec, data, draws, **options)
+    from bayesseq.posterior.fitting import fit_of_draws
 
-
-def _is_study(spec: object) -> bool:
-    if not isinstance(spec, Study | Trial):
-        raise InputError(
-            f"The first argument must be a Study or a Trial, not {type(spec).__name__}. "
-            "Read a study file with Study.from_toml or Trial.from_toml."
-        )
-    return isinstance(spec, Study)
-
-
-_HDF5 = b"\x89HDF"
+    return fit_of_draws(_fit_class(spec), spec, data, draws, link, seed, sample_stats)
 
 
 def load(path: PathLike) -> Any:
@@ -125,15 +182,27 @@ def load(path: PathLike) -> Any:
             is_results = file.read(len(_HDF5)) == _HDF5
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    return _load_fit(path) if is_results else load_rule(path)
-
-
-def _load_fit(path: PathLike) -> Any:
+    if not is_results:
+        return load_rule(path)
     from bayesseq.posterior.netcdf import read_tree
-    from bayesseq.sequential.fit import Fit
-    from bayesseq.treatment import TrialFit
 
     tree = read_tree(path)
-    fit = (TrialFit if tree.attrs.get("kind") == "trial" else Fit).from_datatree(tree)
-    fit.convergence.warn()
-    return fit
+    loaded = _fit_class_of(is_trial=tree.attrs.get("kind") == "trial").from_datatree(tree)
+    loaded.convergence.warn()
+    return loaded
+
+
+def _fit_class(spec: object) -> Any:
+    if not isinstance(spec, Study | Trial):
+        raise InputError(
+            f"The first argument must be a Study or a Trial, not {type(spec).__name__}. "
+            "Read a study file with Study.from_toml or Trial.from_toml."
+        )
+    return _fit_class_of(is_trial=isinstance(spec, Trial))
+
+
+def _fit_class_of(*, is_trial: bool) -> Any:
+    from bayesseq.sequential.fit import Fit
+    from bayesseq.treatment.fit import TrialFit
+
+    return TrialFit if is_trial else Fit

@@ -11,15 +11,14 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.baselines import plug_in
-from bayesseq.baselines.common import problem_of
 from bayesseq.baselines.smoothers import ESTIMATORS
 from bayesseq.cohort import Cohort, Study, TableSource
 from bayesseq.evaluation import rates as observed
 from bayesseq.evaluation.folds import Fold, load_grouped, plan_folds
 from bayesseq.evaluation.paths import ACTIONS, TEST
+from bayesseq.posterior.fitting import sampled_fit
 from bayesseq.rules.protocol import LOTTERY, Protocol
 from bayesseq.sequential.fit import Fit
-from bayesseq.sequential.fitting import fit_study
 from bayesseq.support.errors import ConvergenceWarning, InputError
 from bayesseq.support.intervals import tails
 from bayesseq.support.messages import counted, quoted, suggest
@@ -127,9 +126,9 @@ def cross_validate(
     seed = resolve_seed(seed)
     patients, groups = load_grouped(study, cohort, by)
     # Refuse a bad limit or probability before any fit.
-    problem_of(study, patients.outcome, budget, max_reach)
+    study.limit(budget, max_reach)
     tails(ci_prob)
-    plan = plan_folds(patients.outcome, groups, folds, repeats, seed)
+    plan = plan_folds(patients.outcome.values, groups, folds, repeats, seed)
     limit = {"budget": budget, "max_reach": max_reach}
     procedure = _procedure(
         study, limit, [methods] if isinstance(methods, str) else methods, options
@@ -178,7 +177,7 @@ def _procedure(
                 f'{quoted(next(iter(options)))} applies only to the method "protocol".'
             )
         return partial(_estimate, study, limit, methods, {}, {})
-    of_fit, of_protocol = _keywords(fit_study), _keywords(Fit.protocol)
+    of_fit, of_protocol = _keywords(sampled_fit), _keywords(Fit.protocol)
     if options.get("model") is not None:
         raise InputError(
             "A model holds every patient, so folds cannot use it. Pass link or priors."
@@ -213,7 +212,7 @@ def _estimate(
         if name in methods
     }
     if "protocol" in methods:
-        fit = fit_study(study, training, seed=seed, **fitting)
+        fit = sampled_fit(Fit, study, training, seed=seed, **fitting)
         rules["protocol"] = fit.protocol(**limit, **choosing), fit.convergence.converged
     return {name: rules[name] for name in methods}
 
@@ -245,7 +244,7 @@ def held_out(rule: Any, training: Cohort, testing: Cohort, seed: int = 0) -> pd.
             table[column.name] = table[column.name].map(known)
     if isinstance(rule, Protocol) and rule.uses_lottery:
         table[LOTTERY.name] = np.random.default_rng(seed).random(len(table))
-    decisions = rule.decide(table).assign(outcome=testing.outcome)
+    decisions = rule.decide(table).assign(outcome=testing.outcome.values)
     return decisions.set_axis(testing.labels.to_flat_index().rename("patient"))
 
 

@@ -84,7 +84,7 @@ def _rules(
 
 def _split(task: Task, draws: int, chains: int) -> Iterator[Row]:
     study, cohort, budget = example(task.setting)
-    aside = assign_folds(cohort.outcome == 1, 3, np.random.default_rng(task.seed)) == 0
+    aside = assign_folds(cohort.outcome.values == 1, 3, np.random.default_rng(task.seed)) == 0
     training, testing = cohort.take(~aside), cohort.take(aside)
     for _, label, rule in _rules(task, training, {"": {"budget": budget}}, draws, chains):
         yield {
@@ -98,7 +98,7 @@ def _prostate(task: Task, draws: int, chains: int) -> Iterator[Row]:
     for steps, protocols in MAX_REACH.items():
         study = bs.synthetic.prostate_study(steps)
         cohort = load_cohort(study, bs.synthetic.prostate())
-        folds = assign_folds(cohort.outcome == 1, 5, np.random.default_rng(task.seed))
+        folds = assign_folds(cohort.outcome.values == 1, 5, np.random.default_rng(task.seed))
         limits = {name: {"max_reach": reach} for name, reach in protocols.items()}
         decisions = defaultdict(list)
         for fold in range(5):

@@ -86,3 +86,15 @@ def uncertain_fit():
         return bs.from_draws(study, cohort, risk, link=link, seed=seed)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def outside_fit():
+    """Make a fit without sampling, from independent draws scattered round the true risks."""
+
+    def make(study, cohort, draws=500):
+        noise = np.random.default_rng(0).normal(0, 0.12, (4, draws, 2))
+        log_odds = logit(cohort["risk"].to_numpy()) * (1 + noise[..., :1]) + noise[..., 1:]
+        return bs.from_draws(study, cohort, expit(log_odds), link="logistic", seed=1)
+
+    return make

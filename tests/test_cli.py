@@ -11,6 +11,7 @@ import bayesseq as bs
 from bayesseq.cli import main
 from bayesseq.cohort import read_study_file
 from bayesseq.cohort.synthetic_trials import synthetic_trial
+from bayesseq.reporting.page import Report
 
 STUDY = Path(__file__).parents[1] / "models" / "prostate.toml"
 TRIAL = """outcome = "outcome"
@@ -45,7 +46,9 @@ def cohort(tmp_path):
 def sampled(monkeypatch, demo_fit):
     """Stand the demo's fit in for sampling, and list the settings that each call had."""
     calls = []
-    monkeypatch.setattr(bs, "fit", lambda *_, **settings: calls.append(settings) or demo_fit)
+    monkeypatch.setattr(
+        "bayesseq.api.fit", lambda *_, **settings: calls.append(settings) or demo_fit
+    )
     return calls
 
 
@@ -141,10 +144,10 @@ def test_a_failed_run_leaves_the_old_results(
         if failing == "sampling":
             raise fault if status == 130 else bs.InputError("No.")
         path.write_text("new")
-        return bs.report.Report("new", {}, {}, None)
+        return Report("new", {}, {}, None)
 
     monkeypatch.setattr(Path, "replace", move)
-    monkeypatch.setattr(type(bs.report), "__call__", staticmethod(report))
+    monkeypatch.setattr("bayesseq.reporting.page.report", report)
     found, printed, err = cli("run", STUDY, "--data", cohort, "--out", out)
     assert (found, printed) == (status, "") and "Traceback" not in err
     assert contents(out) == dict.fromkeys(OUTPUTS, b"old")

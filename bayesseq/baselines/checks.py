@@ -14,7 +14,6 @@ from bayesseq.baselines.common import feature_names, history
 from bayesseq.baselines.estimator import PlugIn
 from bayesseq.baselines.smoothers import Linear
 from bayesseq.cohort import Cohort
-from bayesseq.evaluation.paths import follow
 from bayesseq.support.arrays import Floats
 from bayesseq.support.errors import InputError
 from bayesseq.support.intervals import tails
@@ -75,7 +74,7 @@ def _resample(cohort: Cohort, rng: np.random.Generator) -> Cohort:
     """A bootstrap sample that has both cases and controls."""
     while True:
         sample = cohort.take(rng.integers(len(cohort), size=len(cohort)))
-        if np.ptp(sample.outcome):
+        if np.ptp(sample.outcome.values):
             return sample
 
 
@@ -185,12 +184,12 @@ def outlier_check(
 
     flagged = distance > threshold
     kept = list(map(Cohort.take, parts, np.split(~flagged, [len(parts[0])])))
-    if any(len(np.unique(part.outcome)) < 2 for part in kept):
+    if any(len(np.unique(part.outcome.values)) < 2 for part in kept):
         raise InputError(
             "Without the flagged patients no cases or no controls remain; raise level."
         )
     refit = rule.refit(*kept)
-    before, after = (follow(rule.study, values, version.act) for version in (rule, refit))
+    before, after = (version.follow(values)[0] for version in (rule, refit))
     agreement = float(np.mean((before.action == after.action) & (before.step == after.step)))
     distances = pd.Series(distance, labels, name="distance")
     return OutlierCheck(distances, threshold, labels[flagged], refit, agreement)

@@ -24,7 +24,7 @@ _RIDGE = 1e-3
 _SMALLEST_NOMINAL = 1e-3
 
 
-def _logistic(x: Floats, outcome: Ints, shares: Floats) -> Floats:
+def _logistic(x: Floats, outcome: Floats, shares: Floats) -> Floats:
     """The intercept and slopes of a weighted logistic regression."""
     from sklearn.linear_model import LogisticRegression  # deferred: slow to import
 
@@ -87,12 +87,12 @@ def neyman_pearson(
     if steps is not None:
         study, patients = _only(study, patients, [steps] if isinstance(steps, str) else steps)
     x = features(patients.columns, patients.values, range(len(patients.columns)))
-    outcome, shares = patients.outcome, shares_of(study, patients.outcome)
+    outcome, shares = patients.outcome.values, shares_of(patients)
     if estimator == "logistic":
         score = partial(_line, _logistic(x, outcome, shares))
     else:
-        smoother = fit_smoother(estimator, x, outcome.astype(float), shares)
-        score = partial(smoother.predict, values=outcome.astype(float))
+        smoother = fit_smoother(estimator, x, outcome, shares)
+        score = partial(smoother.predict, values=outcome)
 
     fitted = score(x)
     problem = problem_of(study, outcome)
@@ -156,7 +156,7 @@ class SPRT(Baseline):
 
     def act(self, step: int, values: Floats) -> tuple[Ints, Floats]:
         evidence = self.evidence(step, values)
-        prior = logit(problem_of(self.study, self.cohort.outcome).prevalence)
+        prior = logit(problem_of(self.study, self.cohort.outcome.values).prevalence)
         return TEST + self.signs(step, evidence), expit(prior + evidence)
 
     def __repr__(self) -> str:
@@ -186,7 +186,7 @@ def sprt(
         within the limit.
     """
     patients = complete_cohort(study, cohort)
-    outcome, shares = patients.outcome, shares_of(study, patients.outcome)
+    outcome, shares = patients.outcome.values, shares_of(patients)
     problem = problem_of(study, outcome, budget, max_reach)
     lines = []
     for own in study.step_columns:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesseq.baselines.algorithm import Limits, Problem
 from bayesseq.cohort import Cohort, Column, Study, TableSource, encode, load_cohort, read_table
-from bayesseq.evaluation.paths import decisions, follow
+from bayesseq.evaluation.paths import Paths, decisions, follow_results
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.errors import InputError
 
@@ -45,7 +45,11 @@ class Baseline(ABC):
         """
         table = read_table(patients, self.study.columns)
         values = encode(table, self.cohort.columns, required=self.study.steps[0].columns)
-        return decisions(self.study, follow(self.study, values, self.act), table.index)
+        return decisions(self.study, *self.follow(values), table.index)
+
+    def follow(self, values: Floats) -> tuple[Paths, Floats]:
+        """The paths of encoded patients through the steps, and their last risks."""
+        return follow_results(self.study, values, lambda step, rows: self.act(step, values[rows]))
 
 
 def complete_cohort(study: Study, data: TableSource | Cohort) -> Cohort:
@@ -91,26 +95,22 @@ def feature_names(columns: Sequence[Column], positions: Iterable[int]) -> list[s
 
 def problem_of(
     study: Study,
-    outcome: Ints,
+    outcome: Floats,
     budget: float | None = None,
     max_reach: Mapping[str, float] | None = None,
 ) -> Problem:
     """The study's target and prevalence, under one kind of limit or none."""
-    if budget is None:
-        limits = Limits.on_reach(study.reach_limits({} if max_reach is None else max_reach))
-    elif max_reach is None:
-        limits = Limits.on_budget(study.costs, study.check_budget(budget), study.referral_cost)
+    limit = study.limit(budget, max_reach)
+    if limit.budget is None:
+        limits = Limits.on_reach(np.array(limit.reach or [1.0] * (len(study.steps) - 1)))
     else:
-        raise InputError("Give budget or max_reach, not both.")
+        limits = Limits.on_budget(study.costs, limit.budget, study.referral_cost)
     target = study.max_fpr or study.min_tpr
     assert target is not None
     prevalence = study.prevalence or float(np.mean(outcome))
     return Problem(prevalence, target, limits, rule_in=study.max_fpr is not None)
 
 
-def shares_of(study: Study, outcome: Ints) -> Floats:
+def shares_of(cohort: Cohort) -> Floats:
     """The share of the population that each patient stands for."""
-    observed = float(np.mean(outcome))
-    prevalence = study.prevalence or observed
-    weights = np.where(outcome, prevalence / observed, (1 - prevalence) / (1 - observed))
-    return weights / len(outcome)
+    return cohort.weights / len(cohort)

@@ -44,7 +44,7 @@ class Smoothed:
 
     @cached_property
     def outcome(self) -> Floats:
-        return self.cohort.outcome.astype(float)
+        return self.cohort.outcome.values
 
     @cached_property
     def risk(self) -> Floats:
@@ -66,9 +66,9 @@ class Smoothed:
         self, *, budget: float | None = None, max_reach: Mapping[str, float] | None = None
     ) -> "PlugIn":
         """The rule under a limit."""
-        problem = problem_of(self.study, self.cohort.outcome, budget, max_reach)
+        problem = problem_of(self.study, self.cohort.outcome.values, budget, max_reach)
         projections = [smoother.fitted for smoother in self.smoothers[:-1]]
-        shares = shares_of(self.study, self.cohort.outcome)
+        shares = shares_of(self.cohort)
         multipliers, value = algorithm.maximise_dual(self.risk, projections, shares, problem)
         if self.validation is not None:
             multipliers = self._calibrate(multipliers, problem, self.validation)
@@ -94,9 +94,9 @@ class Smoothed:
             wait = [*(held_out[step](value) for step, value in enumerate(values)), None]
             return np.array(list(map(step_signs, slope * risk + intercept, wait)))
 
-        shares = shares_of(self.study, validation.outcome)
+        shares = shares_of(validation)
         return algorithm.solve_constraints(
-            start, signs_at, validation.outcome == 1, shares, problem
+            start, signs_at, validation.outcome.values == 1, shares, problem
         )
 
     def actions(self, rules: Sequence["PlugIn"], step: int, values: Floats) -> tuple[Ints, Floats]:
@@ -219,7 +219,9 @@ def plug_in(
         Decides the split.
     """
     patients = complete_cohort(study, cohort)
-    problem_of(study, patients.outcome, budget, max_reach)  # refuse a bad limit before smoothing
+    problem_of(
+        study, patients.outcome.values, budget, max_reach
+    )  # refuse a bad limit before smoothing
     estimation, validation = (patients, None) if split is None else _split(patients, split, seed)
     smoothed = smooth(study, estimation, estimator, bandwidth, validation)
     return smoothed.rule(budget=budget, max_reach=max_reach)
@@ -233,7 +235,7 @@ def smooth(
     validation: Cohort | None = None,
 ) -> Smoothed:
     """Fit each step's smoother to a complete cohort."""
-    outcome, shares = cohort.outcome.astype(float), shares_of(study, cohort.outcome)
+    outcome, shares = cohort.outcome.values, shares_of(cohort)
     known = (
         features(cohort.columns, cohort.values, history(study, t)) for t in range(len(study.steps))
     )
@@ -250,7 +252,7 @@ def _split(cohort: Cohort, share: float, seed: int | None) -> tuple[Cohort, Coho
     rng = np.random.default_rng(resolve_seed(seed))
     aside = np.zeros(len(cohort), dtype=bool)
     for label, noun in enumerate(("controls", "cases")):
-        members = np.flatnonzero(cohort.outcome == label)
+        members = np.flatnonzero(cohort.outcome.values == label)
         count = round(share * len(members))
         if not 0 < count < len(members):
             raise InputError(

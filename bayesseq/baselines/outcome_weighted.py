@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesseq.cohort import TableSource, Trial, TrialData, load_trial, read_table
+from bayesseq.cohort import TableSource, Trial, TrialCohort, load_trial, read_table
 from bayesseq.evaluation.doubly_robust import check_arms
-from bayesseq.evaluation.folds import assign_folds
 from bayesseq.evaluation.propensities import propensities
+from bayesseq.evaluation.resampling import Resampling
 from bayesseq.evaluation.treatment import try_out
 from bayesseq.features.basis import Basis
 from bayesseq.owl import Solution, check_gaps, solve_kernel, solve_linear
@@ -39,7 +39,7 @@ class OwlRule:
         The held-out `value` of every `bandwidth` and `penalty` tried.
     """
 
-    data: TrialData
+    data: TrialCohort
     kernel: Kernel
     boundary: Boundary
     penalty: float
@@ -56,10 +56,16 @@ class OwlRule:
     def value(self, patients: TableSource) -> float:
         """The paper's estimate: the inverse-weighted mean outcome of those who followed it."""
         trained = self.data
+        used = [trained.trial.columns[position] for position in self.boundary.used]
         data, propensity, treat, _ = try_out(
-            self.boundary, trained.trial, trained.arm_labels, trained.coding, patients
+            self.boundary.treats,
+            used,
+            trained.trial,
+            trained.arm_labels,
+            trained.outcome.coding,
+            patients,
         )
-        return float(_value(data.outcome, data.treated, propensity, treat))
+        return float(_value(data.outcome.values, data.treated, propensity, treat))
 
     def __repr__(self) -> str:
         bandwidth = f", bandwidth {self.bandwidth:.3g}" * (self.kernel == "gaussian")
@@ -68,7 +74,7 @@ class OwlRule:
 
 def owl(
     trial: Trial,
-    patients: TableSource | TrialData,
+    patients: TableSource | TrialCohort,
     kernel: Kernel = "gaussian",
     *,
     seed: int | None = 0,
@@ -91,15 +97,15 @@ def owl(
     if kernel == "gaussian":
         remedy = 'Use kernel="linear", or fit and rule.'
         check_limit(len(data), MAX_GAUSSIAN_PATIENTS, "patients for a full kernel", remedy)
-    rng = np.random.default_rng(resolve_seed(seed))
-    propensity, _ = propensities(data, data.values, rng)
+    resampling = Resampling(data, resolve_seed(seed))
+    propensity, _ = propensities(data, data.values, resampling)
     sign = 1 if trial.larger_is_better else -1
-    reward = sign * data.outcome - trial.min_benefit * data.treated
+    reward = sign * data.outcome.values - trial.min_benefit * data.treated
     weights = (reward - reward.min()) / np.where(data.treated, propensity, propensity - 1)
     basis = Basis.fit(data.columns[: len(trial.covariates)], data.values, smooth=False)
     x = basis.features(data.values)
 
-    held = assign_folds(data.treated, _FOLDS, rng) == np.arange(_FOLDS)[:, None]
+    held = resampling.folds(data.treated, _FOLDS) == np.arange(_FOLDS)[:, None]
     problems = np.tile(weights * ~held, (len(_PENALTIES), 1)), np.repeat(_PENALTIES, _FOLDS)
     tried = []
     for bandwidth in np.sqrt(x.shape[1]) * np.array(_BANDWIDTHS) if kernel == "gaussian" else [1.0]:

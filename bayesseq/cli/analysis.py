@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import bayesseq as bs
+from bayesseq import api
 from bayesseq.cli.console import announce, say, tell
 from bayesseq.cli.folder import PROTOCOL, REPORT, RESULTS, RULE, staged
 from bayesseq.cohort import (
@@ -18,7 +18,9 @@ from bayesseq.cohort import (
     load_cohort,
     load_trial,
     read_study_file,
+    synthetic,
 )
+from bayesseq.cohort.study import SAMPLING_KEYS
 from bayesseq.support.errors import ConvergenceWarning, InputError
 from bayesseq.support.files import replacing
 from bayesseq.support.intervals import tails
@@ -28,7 +30,6 @@ __all__ = ["run_demo", "run_file"]
 
 type Settings = Mapping[str, Any]
 
-_SAMPLING = ("link", "draws", "chains", "seed")
 _LIMITS = ("budget", "max_reach", "sweet_spot")
 _ADOPTION = ("budget", "max_reach", "assurance", "fpr_within", "form", "lottery")
 _DEMO_BUDGET, _DEMO_SEED = 2000, 1
@@ -43,7 +44,7 @@ def run_file(path: Path, data: Path, out: Path, options: Settings, ci_prob: floa
 
 def run_demo(out: Path, options: Settings, ci_prob: float) -> bool:
     """Analyse the synthetic cohort, and leave it and its study file beside the results."""
-    study, cohort, out = bs.synthetic.prostate_study(), bs.synthetic.prostate(), out.expanduser()
+    study, cohort, out = synthetic.prostate_study(), synthetic.prostate(), out.expanduser()
     file = StudyFile(spec=study, budget=_DEMO_BUDGET, seed=_DEMO_SEED)
     converged = _analyse(file, cohort, [], out, options, ci_prob)
     examples = {
@@ -77,28 +78,30 @@ def _analyse(
         # The summary gives the verdict, first and last.
         warnings.simplefilter("ignore", ConvergenceWarning)
         announce("Compiling and sampling the model")
-        fit = bs.fit(spec, patients, **_some(settings, _SAMPLING))
+        from bayesseq.reporting.page import report  # bad input is refused before matplotlib loads
+
+        fit: Any = api.fit(spec, patients, **_some(settings, SAMPLING_KEYS))
         announce("Choosing the rule, and weighing the alternatives")
         if isinstance(spec, Study):
             rule = fit.protocol(**_some(settings, _ADOPTION))
-            report = bs.report(fit, scratch / REPORT, protocol=rule, ci_prob=ci_prob)
+            page = report(fit, scratch / REPORT, protocol=rule, ci_prob=ci_prob)
         else:
             rule = fit.rule(**_some(settings, ["kernel"]))
-            report = bs.report(fit, scratch / REPORT, rule=rule, ci_prob=ci_prob)
-        fit.save(scratch / RESULTS, **report.results)
+            page = report(fit, scratch / REPORT, rule=rule, ci_prob=ci_prob)
+        fit.save(scratch / RESULTS, **page.results)
         rule.save(scratch / rule_name)
     say(f"{fit!r}\n\n{rule.describe(ci_prob)}\n\nWrote:")
     say("\n".join(f"  {out / name}" for name in names))
-    if report.failure:
-        tell(f"\n{report.failure}")
-    return not report.failure
+    if page.failure:
+        tell(f"\n{page.failure}")
+    return not page.failure
 
 
 def _settings(file: StudyFile, options: Settings) -> Settings:
     """The file's settings under the options, checked as the file's own are."""
     given = {name: value for name, value in options.items() if value is not None}
     is_study = isinstance(file.spec, Study)
-    allowed = (*_SAMPLING, *((*_LIMITS, *_ADOPTION) if is_study else ["kernel"]))
+    allowed = (*SAMPLING_KEYS, *((*_LIMITS, *_ADOPTION) if is_study else ["kernel"]))
     for name in given:
         if name not in allowed:
             raise InputError(

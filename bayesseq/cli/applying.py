@@ -13,8 +13,8 @@ from bayesseq.cohort import find_column, read_table
 from bayesseq.cohort.reading.tables import column_if_present
 from bayesseq.rules.loading import load_rule
 from bayesseq.rules.protocol import Protocol
-from bayesseq.rules.words.protocol import amount
 from bayesseq.support.errors import InputError
+from bayesseq.support.formats import amount
 
 __all__ = ["print_decisions", "print_evaluation"]
 
@@ -23,10 +23,10 @@ def print_decisions(
     path: Path, patients: Path, id_column: str | None, ci_prob: float | None
 ) -> bool:
     """Print each patient's next action as CSV, after what identifies their row."""
-    rule = load_rule(path)
+    rule: Any = load_rule(path)
     if isinstance(rule, Protocol) and ci_prob is not None:
         raise InputError("A protocol's decisions have no intervals. Leave out --ci-prob.")
-    spec = rule.study if isinstance(rule, Protocol) else rule.trial
+    spec = rule.spec
     name = id_column or spec.id
     table = read_table(patients, [*spec.columns, *([name] if name else [])])
     find = find_column if id_column else column_if_present
@@ -43,7 +43,7 @@ def print_evaluation(
     path: Path, patients: Path, by: str | None, ci_prob: float, csv: bool, **options: str | None
 ) -> bool:
     """Print how a frozen rule does; `options` are prevalence and propensity."""
-    rule = load_rule(path)
+    rule: Any = load_rule(path)
     kind, own = (
         ("protocol", "prevalence")
         if isinstance(rule, Protocol)

@@ -1,6 +1,7 @@
 """What cohorts and trials share: choosing the rows to train on, and accounting for the rest."""
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -9,19 +10,20 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesseq.cohort.columns import Column, infer_column
-from bayesseq.cohort.outcomes.coding import Coding, encode_outcome, infer_coding
+from bayesseq.cohort.outcomes import Coding, Outcome, infer_coding, read_outcome
 from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key
 from bayesseq.cohort.reading.levels import read_levels
 from bayesseq.cohort.reading.tables import TableSource, find_column, read_table
-from bayesseq.cohort.study import Study, Trial
+from bayesseq.cohort.study import Spec
 from bayesseq.support import size_limits
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.errors import InputError
 from bayesseq.support.messages import counted, listing, name_cells, name_rows, quoted, suggest, warn
+from bayesseq.support.notes import Note, Notes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Sample:
+class Sample(ABC):
     """The patients to train on, as numbers.
 
     Attributes
@@ -29,30 +31,55 @@ class Sample:
     columns : tuple of Column
     values : ndarray of shape (patients, columns)
         NaN only under ``missing="impute"``.
-    outcome : ndarray of shape (patients,)
-    coding : Coding
-        How the outcome was read.
+    outcome : Outcome
     rows : ndarray of shape (patients,)
         The patients' positions in the table given.
     labels : Index
         Their identifiers; without `id`, the caller's index or the file's line numbers.
     dropped : Index
         The labels of patients left out for missing values.
-    notes : tuple of str
+    notes : tuple of Note
         What was left out, will be imputed or looks odd: counts, and no identifiers.
     """
 
     columns: tuple[Column, ...]
     values: Floats
-    outcome: np.ndarray
-    coding: Coding
+    outcome: Outcome
     rows: Ints
     labels: pd.Index
     dropped: pd.Index
-    notes: tuple[str, ...]
+    notes: Notes
 
     def __len__(self) -> int:
-        return len(self.outcome)
+        return len(self.values)
+
+    @property
+    @abstractmethod
+    def spec(self) -> Spec:
+        """The study or trial."""
+
+    @property
+    def weights(self) -> Floats:
+        """How much of the population each patient stands for; they average 1."""
+        return np.ones(len(self))
+
+    @property
+    def fixed_shares(self) -> tuple[Bools, ...]:
+        """The groups whose shares of the population are stated, and not estimated."""
+        return ()
+
+    @abstractmethod
+    def imputation(self, seed: int, number: int) -> Floats:
+        """One completed copy of `values`, for a model to be fitted to."""
+
+    def check_read_as(self, spec: Spec) -> None:
+        """Refuse a definition that would have read these patients' table differently."""
+        if not spec.reads_like(self.spec):
+            kind = type(spec).__name__.lower()
+            raise InputError(
+                f"These patients were loaded for a {type(self.spec).__name__.lower()} whose "
+                f"columns, outcome or rows differ from this {kind}'s. Pass the table itself."
+            )
 
     def __repr__(self) -> str:
         sizes = f"{counted(len(self), 'patient')}, {counted(len(self.columns), 'column')}"
@@ -65,7 +92,9 @@ class Sample:
         arrays: dict[str, Any] = {
             k: v[chosen] for k, v in parts.items() if isinstance(v, np.ndarray)
         }
-        return replace(self, labels=self.labels[chosen], **arrays)
+        return replace(
+            self, labels=self.labels[chosen], outcome=self.outcome.take(chosen), **arrays
+        )
 
     def describe(self) -> pd.DataFrame:
         """Return each column's inferred type, its levels and its count of missing values."""
@@ -85,25 +114,31 @@ class Selection:
 
     table: pd.DataFrame
     rows: Ints
-    notes: tuple[str, ...] = ()
+    notes: Notes = ()
 
     def keep(self, kept: Bools, reason: str) -> "Selection":
         """Narrow the selection, and note how many rows were left out for `reason`."""
         if kept.all():
             return self
-        note = f"Left out {int((~kept).sum()):,} of {counted(len(kept), 'row')}: {reason}."
+        note = Note(
+            "left_out", f"Left out {int((~kept).sum()):,} of {counted(len(kept), 'row')}: {reason}."
+        )
         return Selection(self.table.loc[kept], self.rows[kept], (*self.notes, note))
 
 
-def select_rows(spec: Study | Trial, data: TableSource, others: Sequence[str] = ()) -> Selection:
+def origin_notes(table: pd.DataFrame) -> Notes:
+    """A note if the table is marked as synthetic."""
+    return (Note("synthetic", "The data are synthetic."),) if table.attrs.get("synthetic") else ()
+
+
+def select_rows(spec: Spec, data: TableSource, others: Sequence[str] = ()) -> Selection:
     """Read the table, check that it has every column, and apply `where`."""
     wanted = [spec.outcome, *others, *spec.columns, *spec.where]
     wanted += [spec.id] if spec.id else []
     table = read_table(data, wanted)
     for name in wanted:
         find_column(table, name)
-    origin = ("The data are synthetic.",) if table.attrs.get("synthetic") else ()
-    selection = Selection(table, np.arange(len(table)), origin)
+    selection = Selection(table, np.arange(len(table)), origin_notes(table))
     if table.iloc[:, 0].isna().any():
         selection = selection.keep(table.notna().any(axis="columns").to_numpy(), "they are empty")
     if not len(selection.rows):
@@ -134,7 +169,7 @@ def _rows_with(cells: pd.Series, labels: Sequence[object]) -> Bools:
 
 
 def build_sample(
-    spec: Study | Trial, selection: Selection, essential: Mapping[str, Floats]
+    spec: Spec, selection: Selection, essential: Mapping[str, Floats]
 ) -> tuple[dict[str, Any], Bools]:
     """Encode the selected rows under the spec's policy on missing values.
 
@@ -142,10 +177,10 @@ def build_sample(
     fields of a `Sample`, and which of the selected rows it keeps.
     """
     coding = infer_coding(selection.table, spec)
-    outcome = encode_outcome(selection.table, spec.outcome, coding)
+    outcome = read_outcome(selection.table, spec.outcome, coding)
     columns, values = _infer_columns(selection.table, spec)
     labels = patient_labels(selection.table, spec.id)
-    gaps = {name: np.isnan(v) for name, v in {spec.outcome: outcome, **essential}.items()}
+    gaps = {name: np.isnan(v) for name, v in {spec.outcome: outcome.values, **essential}.items()}
     if spec.missing != "impute":
         gaps |= dict(zip(spec.columns, np.isnan(values).T, strict=True))
     kept = ~np.any(list(gaps.values()), axis=0)
@@ -153,17 +188,17 @@ def build_sample(
         selection = _drop(spec, selection, gaps, labels)
         # Levels that only the dropped patients had must count as unseen.
         columns, values = _infer_columns(selection.table, spec)
-    _check_outcome(outcome[kept], spec.outcome, coding)
+    outcome = outcome.take(kept)
+    _check_outcome(outcome, spec.outcome)
     notes = (*selection.notes, *_outcome_notes(spec.outcome, coding))
     return {
         "columns": columns,
         "values": values,
-        "outcome": outcome[kept],
-        "coding": coding,
+        "outcome": outcome,
         "rows": selection.rows,
         "labels": labels[kept],
         "dropped": labels[~kept],
-        "notes": (*notes, *_column_notes(spec.columns, values, outcome[kept])),
+        "notes": (*notes, *_column_notes(spec.columns, values, outcome.values)),
     }, kept
 
 
@@ -185,7 +220,7 @@ def patient_labels(table: pd.DataFrame, id_column: str | None) -> pd.Index:
     return pd.Index(cells if cells.dtype.kind in "iuf" else text, name=id_column)
 
 
-def _infer_columns(table: pd.DataFrame, spec: Study | Trial) -> tuple[tuple[Column, ...], Floats]:
+def _infer_columns(table: pd.DataFrame, spec: Spec) -> tuple[tuple[Column, ...], Floats]:
     columns = []
     values = np.empty((len(table), len(spec.columns)))
     for j, name in enumerate(spec.columns):
@@ -203,7 +238,7 @@ def _counts(gaps: Mapping[str, Bools]) -> str:
 
 
 def _drop(
-    spec: Study | Trial, selection: Selection, gaps: Mapping[str, Bools], labels: pd.Index
+    spec: Spec, selection: Selection, gaps: Mapping[str, Bools], labels: pd.Index
 ) -> Selection:
     incomplete = np.any(list(gaps.values()), axis=0)
     rows = name_rows(selection.table.index[incomplete])
@@ -224,35 +259,38 @@ def _drop(
     return narrowed
 
 
-def _check_outcome(outcome: Floats, name: str, coding: Coding) -> None:
-    if np.ptp(outcome) == 0:
-        value = ("negative", "positive")[int(outcome[0])] if coding.binary else display(outcome[0])
+def _check_outcome(outcome: Outcome, name: str) -> None:
+    if np.ptp(outcome.values) == 0:
+        value = outcome.label(outcome.values[0])
         raise InputError(
-            f"The outcome {quoted(name)} is {value} for all {counted(len(outcome), 'patient')} "
+            f"The outcome {quoted(name)} is {value} for all "
+            f"{counted(len(outcome.values), 'patient')} "
             "to train on, so there is nothing to learn. Check `positive`, `where` and `missing`."
         )
 
 
-def _outcome_notes(name: str, coding: Coding) -> list[str]:
+def _outcome_notes(name: str, coding: Coding) -> list[Note]:
     if len(coding.positive) + len(coding.negative) <= 2:
         return []
     positive, negative = ", ".join(coding.positive), ", ".join(coding.negative)
-    return [f"The outcome {name} counts as positive at {positive} and as negative at {negative}."]
+    text = f"The outcome {name} counts as positive at {positive} and as negative at {negative}."
+    return [Note("coding", text)]
 
 
-def _column_notes(names: Sequence[str], values: Floats, outcome: Floats) -> list[str]:
-    notes = []
+def _column_notes(names: Sequence[str], values: Floats, outcome: Floats) -> Iterator[Note]:
     if (gaps := np.isnan(values)).any():
         patients = counted(int(gaps.any(axis=1).sum()), "patient")
         counts = _counts(dict(zip(names, gaps.T, strict=True)))
-        notes.append(f"Missing values of {patients} are imputed ({counts}).")
+        yield Note("imputed", f"Missing values of {patients} are imputed ({counts}).")
     first_with: dict[int, str] = {}
     for name, column in zip(names, values.T, strict=True):
         twin = first_with.setdefault(hash(column.tobytes()), name)
         if np.nanmin(column) == np.nanmax(column):
-            notes.append(f"Column {name} is constant, so it carries no information.")
+            oddity = "is constant, so it carries no information"
         elif twin != name:
-            notes.append(f"Column {name} duplicates column {twin}.")
+            oddity = f"duplicates column {twin}"
         elif np.array_equal(column, outcome) or np.array_equal(column, 1 - outcome):
-            notes.append(f"Column {name} gives the outcome exactly; check that it is not a copy.")
-    return notes
+            oddity = "gives the outcome exactly; check that it is not a copy"
+        else:
+            continue
+        yield Note("column", f"Column {name} {oddity}.")

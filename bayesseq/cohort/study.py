@@ -1,85 +1,43 @@
 """What a diagnostic study or a trial consists of."""
 
-import math
-from collections.abc import Iterable, Mapping
+from abc import abstractmethod
+from collections.abc import Mapping
 from itertools import accumulate
-from numbers import Real
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
-    StringConstraints,
     field_validator,
     model_validator,
 )
 
-from bayesseq.cohort.reading.labels import Label, label_key, name_key
+from bayesseq.cohort.goals import Limit, Target
+from bayesseq.cohort.keys import (
+    Amount,
+    Labels,
+    Name,
+    Names,
+    Number,
+    OneLabel,
+    Proportion,
+    is_finite_number,
+    not_empty,
+    proportion,
+    refuse_repeats,
+)
+from bayesseq.cohort.reading.labels import label_key, name_key
+from bayesseq.cohort.reading.toml import study_file_keys
 from bayesseq.support import size_limits
 from bayesseq.support.arrays import Floats
 from bayesseq.support.errors import InputError
 from bayesseq.support.files import PathLike
 from bayesseq.support.messages import quoted, suggest
-from bayesseq.support.records import Record
+from bayesseq.support.records import Record, refuse_unknown_keys
 
 DEFAULT_MIN_TPR = 0.9
-
-
-def _several(value: Any) -> Any:
-    """Let one value stand for a list of one."""
-    many = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-    return tuple(value) if many else (value,)
-
-
-def _label(value: Any) -> Any:
-    value = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(value, int | float | str) or value != value:
-        raise InputError(f"A label is a word, a number, true or false, not {quoted(value)}.")
-    return value
-
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool | np.bool_):
-        raise InputError(f"It must be a number, not {value}.")
-    return value
-
-
-def _not_negative(value: float) -> float:
-    if value < 0:
-        raise InputError(f"It must be zero or more, not {value:g}.")
-    return value
-
-
-def _proportion(value: float) -> float:
-    if not 0 < value < 1:
-        hint = f" For {value:g}%, write {value / 100:g}." if 1 < value < 100 else ""
-        raise InputError(f"It must be above 0 and below 1, not {value:g}.{hint}")
-    return value
-
-
-def _not_empty(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    if not values:
-        raise InputError("The list is empty; give at least one entry.")
-    return values
-
-
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_several)]
-OneLabel = Annotated[Label, BeforeValidator(_label)]
-Labels = Annotated[tuple[OneLabel, ...], BeforeValidator(_several), AfterValidator(_not_empty)]
-Number = Annotated[float, BeforeValidator(_not_boolean)]
-Amount = Annotated[Number, AfterValidator(_not_negative)]
-Proportion = Annotated[Number, AfterValidator(_proportion)]
-
-
-def _refuse_repeats(names: Iterable[str], what: str, remedy: str) -> None:
-    seen = set()
-    for name in names:
-        if name_key(name) in seen:
-            raise InputError(f"The {what} {quoted(name)} is named twice. {remedy}")
-        seen.add(name_key(name))
+SAMPLING_KEYS = ("link", "draws", "chains", "seed")
 
 
 class Step(Record):
@@ -96,7 +54,7 @@ class Step(Record):
     """
 
     name: Name
-    columns: Annotated[Names, AfterValidator(_not_empty)]
+    columns: Annotated[Names, AfterValidator(not_empty)]
     cost: Amount
 
     def __init__(self, name: Any = None, columns: Any = None, cost: Any = None, **keys: Any):
@@ -106,6 +64,11 @@ class Step(Record):
 
 class Spec(Record):
     """The keys that studies and trials share: how to read the table."""
+
+    LINKS: ClassVar[tuple[str, ...]]
+    RUN_KEYS: ClassVar[tuple[str, ...]]
+    """The keys of a study file that set how the rule is chosen."""
+    NOT_FOR_READING: ClassVar[set[str]]
 
     outcome: Name
     title: str | None = None
@@ -121,13 +84,36 @@ class Spec(Record):
     @classmethod
     def from_toml(cls, path: PathLike) -> Self:
         """Read the definition in a study file; `read_study_file` also gives its run settings."""
-        from bayesseq.cohort.study_file import read_study_file
-
-        spec = read_study_file(path).spec
+        with study_file_keys(path) as keys:
+            spec, _ = parse_spec(keys)
         if not isinstance(spec, cls):
             kind = type(spec).__name__
             raise InputError(f"{path} defines a {kind.lower()}; read it with {kind}.from_toml.")
         return spec
+
+    def reads_like(self, other: "Spec") -> bool:
+        """Whether two definitions make the same patients, columns and outcome of any table."""
+
+        def reading(spec: Spec) -> tuple[object, ...]:
+            keys = spec.without_identifiers().model_dump(exclude=spec.NOT_FOR_READING)
+            return type(spec), spec.columns, keys
+
+        return reading(self) == reading(other)
+
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]:
+        """The modelled columns."""
+
+    def without_filters(self) -> Self:
+        """Return the definition that a rule keeps: `where` may name people, so it goes."""
+        return self.model_copy(update={"where": {}})
+
+    def check_link(self, link: str) -> None:
+        """Refuse a link that this kind of definition does not have."""
+        if link not in self.LINKS:
+            kind, choices = type(self).__name__.lower(), " or ".join(map(repr, self.LINKS))
+            raise InputError(f"A {kind}'s link must be {choices}, not {quoted(link)}.")
 
     def without_identifiers(self) -> Self:
         """Return the definition less any filter on `id`, for saving."""
@@ -153,8 +139,8 @@ class Spec(Record):
             len(modelled), size_limits.MAX_COLUMNS, "modelled columns", "Combine some into a score."
         )
         roles = (*modelled, *others, *([self.id] if self.id else []))
-        _refuse_repeats(roles, "column", "Each column has one role; remove one mention.")
-        _refuse_repeats(
+        refuse_repeats(roles, "column", "Each column has one role; remove one mention.")
+        refuse_repeats(
             (*self.categorical, *self.numeric), "column", "Make it categorical or numeric, once."
         )
         choices = (*modelled, *others)
@@ -209,7 +195,18 @@ class Study(Spec):
         The heading of summaries and reports.
     """
 
-    steps: Annotated[tuple[Step, ...], AfterValidator(_not_empty)]
+    LINKS = ("gp", "logistic")
+    RUN_KEYS = ("budget", "max_reach", "assurance", "fpr_within")
+    NOT_FOR_READING: ClassVar[set[str]] = {
+        "title",
+        "steps",
+        "min_tpr",
+        "max_fpr",
+        "prevalence",
+        "referral_cost",
+    }
+
+    steps: Annotated[tuple[Step, ...], AfterValidator(not_empty)]
     min_tpr: Proportion | None = None
     max_fpr: Proportion | None = None
     prevalence: Proportion | None = None
@@ -231,7 +228,7 @@ class Study(Spec):
             "steps",
             "Merge tests that are ordered together.",
         )
-        _refuse_repeats((step.name for step in self.steps), "step", "Give each its own name.")
+        refuse_repeats((step.name for step in self.steps), "step", "Give each its own name.")
         self._check_columns(self.columns, (self.outcome,))
         return self
 
@@ -252,9 +249,24 @@ class Study(Spec):
         ends = zip(sizes, accumulate(sizes), strict=True)
         return tuple(tuple(range(end - size, end)) for size, end in ends)
 
-    def check_budget(self, budget: float) -> float:
+    @property
+    def target(self) -> Target:
+        """The accuracy demanded."""
+        return Target(self.max_fpr is None, self.max_fpr or 1 - (self.min_tpr or 0.0))
+
+    def limit(
+        self, budget: float | None = None, max_reach: Mapping[str, float] | None = None
+    ) -> Limit:
+        """Check a limit on testing, of either kind or none."""
+        if budget is not None and max_reach is not None:
+            raise InputError("Give budget or max_reach, not both.")
+        if max_reach is not None:
+            return Limit(reach=tuple(self._shares(max_reach).tolist()))
+        return Limit(None if budget is None else self._budget(budget))
+
+    def _budget(self, budget: float) -> float:
         """Return a budget per patient as a float, if it pays for the first step."""
-        if not _is_number(budget):
+        if not is_finite_number(budget):
             raise InputError(f"budget must be a finite number, not {quoted(budget)}.")
         first = self.steps[0]
         if budget < first.cost:
@@ -265,7 +277,7 @@ class Study(Spec):
             )
         return float(budget)
 
-    def reach_limits(self, max_reach: Mapping[str, float]) -> Floats:
+    def _shares(self, max_reach: Mapping[str, float]) -> Floats:
         """Return the largest share of patients allowed at steps 2 to T; 1 where none is named."""
         names = [step.name for step in self.steps[1:]]
         if not isinstance(max_reach, Mapping):
@@ -273,7 +285,7 @@ class Study(Spec):
                 "max_reach maps the name of a later step to the largest share of patients who "
                 f"may have it; got {quoted(max_reach)}."
             )
-        _refuse_repeats(max_reach, "step", "Give it one limit in max_reach.")
+        refuse_repeats(max_reach, "step", "Give it one limit in max_reach.")
         position = {name_key(name): place for place, name in enumerate(names)}
         shares = np.ones(len(names))
         for name, share in max_reach.items():
@@ -283,16 +295,12 @@ class Study(Spec):
                 raise InputError(
                     f"max_reach: no step is named {quoted(name)}. {suggest(str(name), names)}"
                 )
-            if not _is_number(share) or not 0 <= share <= 1:
+            if not is_finite_number(share) or not 0 <= share <= 1:
                 raise InputError(
                     f"max_reach of {quoted(name)} must be a share from 0 to 1, not {quoted(share)}."
                 )
             shares[position[name_key(name)]] = share
         return shares
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 class Trial(Spec):
@@ -319,10 +327,20 @@ class Trial(Spec):
         As in `Study`.
     """
 
+    LINKS = ("gp", "linear")
+    RUN_KEYS = ("kernel",)
+    NOT_FOR_READING: ClassVar[set[str]] = {
+        "title",
+        "covariates",
+        "adjust",
+        "larger_is_better",
+        "min_benefit",
+    }
+
     arm: Name
     treatment: OneLabel | None = None
     control: OneLabel | None = None
-    covariates: Annotated[Names, AfterValidator(_not_empty)]
+    covariates: Annotated[Names, AfterValidator(not_empty)]
     adjust: Names = ()
     larger_is_better: bool = True
     propensity: float | str | None = None
@@ -331,8 +349,8 @@ class Trial(Spec):
     @field_validator("propensity", mode="before")
     @classmethod
     def _check_propensity(cls, value: Any) -> Any:
-        if _is_number(value):
-            return _proportion(float(value))
+        if is_finite_number(value):
+            return proportion(float(value))
         if value is None or (isinstance(value, str) and value.strip()):
             return value
         raise InputError(f'Give a probability, a column or "estimate", not {quoted(value)}.')
@@ -356,3 +374,30 @@ class Trial(Spec):
         """The column of known propensities, if `propensity` names one."""
         named = isinstance(self.propensity, str) and self.propensity != "estimate"
         return str(self.propensity) if named else None
+
+
+def parse_spec(keys: dict[str, Any]) -> tuple[Study | Trial, dict[str, Any]]:
+    """The definition among a study file's keys, and the settings of its run."""
+    is_trial = "steps" not in keys and not {"arm", "covariates", "treatment"}.isdisjoint(keys)
+    kind, other = (Trial, Study) if is_trial else (Study, Trial)
+    known = [*kind.model_fields, *kind.RUN_KEYS, *SAMPLING_KEYS]
+    for key in keys:
+        if key not in known and key in (*other.model_fields, *other.RUN_KEYS):
+            raise InputError(
+                f"The key {key!r} belongs to a {other.__name__.lower()}, and this file defines "
+                f"a {kind.__name__.lower()}. Remove it."
+            )
+    refuse_unknown_keys(keys, known)
+    _refuse_stray_keys(keys.get("steps"), known)
+    settings = {key: keys.pop(key) for key in (*kind.RUN_KEYS, *SAMPLING_KEYS) if key in keys}
+    return kind(**keys), settings
+
+
+def _refuse_stray_keys(steps: Any, known: list[str]) -> None:
+    """In TOML, a key typed at the foot of the file lands in the last step."""
+    if isinstance(steps, dict):
+        raise InputError("Start each step with [[steps]], in double brackets.")
+    for step in steps if isinstance(steps, list) else ():
+        for key in step if isinstance(step, dict) else ():
+            if key in known and key not in Step.model_fields:
+                raise InputError(f"The key {key!r} is inside a step. Move it above [[steps]].")

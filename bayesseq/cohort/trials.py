@@ -1,12 +1,14 @@
 """A trial's patients, checked and encoded."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from bayesseq.cohort.columns import read_numbers
+from bayesseq.cohort.imputation import impute
 from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key, sides
 from bayesseq.cohort.reading.levels import Levels, read_levels
 from bayesseq.cohort.reading.tables import TableSource, find_column
@@ -22,7 +24,7 @@ _RARE_ARM = 0.05  # of the largest
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TrialData(Sample):
+class TrialCohort(Sample):
     """The patients in the two arms of a `trial`.
 
     Attributes
@@ -40,15 +42,29 @@ class TrialData(Sample):
     propensity: Floats | None
 
     @property
-    def binary(self) -> bool:
-        """Whether the outcome is 0 or 1, and not a measurement."""
-        return self.coding.binary
+    def spec(self) -> Trial:
+        return self.trial
+
+    def imputation(self, seed: int, number: int) -> Floats:
+        """It uses the outcome, the arm and their product, as a fit must."""
+        outcome, arm = self.outcome.values, np.where(self.treated == self.treated[0], 1.0, -1.0)
+        known = np.column_stack([outcome, arm, arm * (outcome - outcome.mean())])
+        return impute(self.values, self.columns, known, np.random.default_rng([seed, 2, number]))
+
+    def blind_imputation(self, seed: int) -> Floats:
+        """A completed copy of `values` that saw neither outcome nor arm, to judge a rule on."""
+        rng = np.random.default_rng([seed, 1])
+        return impute(self.values, self.columns, np.empty((len(self), 0)), rng)
 
 
-def load_trial(trial: Trial, data: TableSource | TrialData) -> TrialData:
-    """Read, check and encode two arms of a trial; a `TrialData` is returned as it is."""
-    if isinstance(data, TrialData):
-        return data
+def load_trial(trial: Trial, data: TableSource | TrialCohort) -> TrialCohort:
+    """Read, check and encode two arms of a trial.
+
+    A `TrialCohort` is not read again, but takes this trial's covariates and measure of benefit.
+    """
+    if isinstance(data, Sample):
+        data.check_read_as(trial)
+        return replace(cast(TrialCohort, data), trial=trial)
     selection = _select(trial, data)
     arm_labels = _choose_arms(trial, _arms(trial, selection.table))
     arm = _arm_codes(selection.table, trial.arm, arm_labels, trial.codes_for(trial.arm))
@@ -66,7 +82,7 @@ def load_trial(trial: Trial, data: TableSource | TrialData) -> TrialData:
             f"Every patient in arm {quoted(arm_labels[int(not treated.any())])} has a missing "
             'value. Leave out the columns that this arm lacks, or set missing="impute".'
         )
-    return TrialData(
+    return TrialCohort(
         trial=trial,
         treated=treated,
         arm_labels=arm_labels,

@@ -2,6 +2,7 @@
 
 from bayesseq.dual.chain import CLIP, Chains, Layout, build_chains, chain_batches
 from bayesseq.dual.cutoffs import Cutoffs, cutoffs
+from bayesseq.dual.prices import Prices, prices_of
 from bayesseq.dual.program import FPR, REACH, REFERRED, TPR, Program, Solution
 from bayesseq.dual.solver import solve
 
@@ -14,10 +15,12 @@ __all__ = [
     "Chains",
     "Cutoffs",
     "Layout",
+    "Prices",
     "Program",
     "Solution",
     "build_chains",
     "chain_batches",
     "cutoffs",
+    "prices_of",
     "solve",
 ]

@@ -49,6 +49,11 @@ class Chains(NamedTuple):
     mass: Floats  # (draw, step, state), were everyone to have every test
     transition: Floats  # (draw, step - 1, state, next state)
 
+    @property
+    def prevalence(self) -> Floats:
+        """The share of cases, (draw,)."""
+        return np.vecdot(self.mass[:, 0], self.risk[:, 0])
+
 
 def build_chains(log_odds: Floats, weights: Floats, layout: Layout) -> Chains:
     """Build chains from `log_odds` (step, draw, patient) and `weights` (draw, patient)."""

@@ -6,14 +6,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv, ndtri
 
-from bayesseq.sequential.fit import Fit
 from bayesseq.support.arrays import Bools, Floats
 from bayesseq.support.intervals import tails
 from bayesseq.support.logistic import newton_step, probability
 
-__all__ = ["HeldOut", "accuracy", "calibration_groups", "held_out"]
+__all__ = [
+    "HeldOut",
+    "accuracy",
+    "calibration_groups",
+    "fixed_rule_benefit",
+    "referring_above",
+]
 
-_ALIKE = 10  # this many patients with the same results share one held-out risk
 _GROUP_SIZE, _MOST_GROUPS = 30, 10
 
 
@@ -24,17 +28,6 @@ class HeldOut(NamedTuple):
     cases: Bools
     weights: Floats
     tables: int
-
-
-def held_out(fit: Fit, step: int) -> HeldOut:
-    """Each patient's risk at a step, estimated without their outcome."""
-    scored, weights = fit.pathway.scored[step], fit.pathway.subsets.weights
-    tables = len(weights) // len(fit.cohort)
-    # Among equal patients, leaving one out ranks every case below every control.
-    _, pattern, sizes = np.unique(scored.log_odds.round(9), return_inverse=True, return_counts=True)
-    shared = np.bincount(pattern, scored.held_out) / sizes
-    log_odds = np.where(sizes[pattern] >= _ALIKE * tables, shared[pattern], scored.held_out)
-    return HeldOut(log_odds, np.tile(fit.cohort.outcome == 1, tables), weights, tables)
 
 
 def calibration_groups(risks: HeldOut, ci_prob: float) -> pd.DataFrame:
@@ -110,3 +103,20 @@ def _brier(risks: HeldOut) -> tuple[float, float]:
     errors = (risks.cases - probability(risks.log_odds)) ** 2
     mean = risks.weights @ errors
     return float(mean), float(risks.weights**2 @ (errors - mean) ** 2)
+
+
+def referring_above(risks: HeldOut, thresholds: Floats) -> Floats:
+    """The net benefit of referring the patients whose risk is above each of the `thresholds`."""
+    passed = np.searchsorted(thresholds, probability(risks.log_odds))
+    caught, needless = (
+        np.bincount(passed, risks.weights * who, len(thresholds) + 1)[::-1].cumsum()[::-1][1:]
+        for who in (risks.cases, ~risks.cases)
+    )
+    return caught - needless * thresholds / (1 - thresholds)
+
+
+def fixed_rule_benefit(
+    tpr: Floats | float, fpr: Floats | float, prevalence: Floats | float, thresholds: Floats
+) -> Floats:
+    """The net benefit of one rule, were referral worthwhile from each of the `thresholds`."""
+    return tpr * prevalence - fpr * (1 - prevalence) * thresholds / (1 - thresholds)

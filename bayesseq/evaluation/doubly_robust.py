@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.cohort import Trial, TrialData
-from bayesseq.evaluation.folds import assign_folds
+from bayesseq.cohort import Trial, TrialCohort
 from bayesseq.evaluation.nuisance import cross_fitted, nuisance_features
+from bayesseq.evaluation.resampling import Resampling
 from bayesseq.support.arrays import Bools, Floats
 from bayesseq.support.errors import InputError
 from bayesseq.support.messages import counted, quoted
@@ -48,16 +48,16 @@ def net_benefit(trial: Trial, effect: Floats) -> Floats:
 
 
 def doubly_robust(
-    data: TrialData, propensity: Floats, control: Floats, treatment: Floats
+    data: TrialCohort, propensity: Floats, control: Floats, treatment: Floats
 ) -> ArmScores:
     """Correct predictions, made without the patient, by the inverse-weighted residual."""
     return ArmScores(
-        control + ~data.treated * (data.outcome - control) / (1 - propensity),
-        treatment + data.treated * (data.outcome - treatment) / propensity,
+        control + ~data.treated * (data.outcome.values - control) / (1 - propensity),
+        treatment + data.treated * (data.outcome.values - treatment) / propensity,
     )
 
 
-def check_arms(data: TrialData) -> None:
+def check_arms(data: TrialCohort) -> None:
     """Refuse an arm too small to learn from or to split into folds."""
     for label, size in zip(data.arm_labels, np.bincount(data.treated, minlength=2), strict=True):
         if size < MIN_ARM:
@@ -68,12 +68,12 @@ def check_arms(data: TrialData) -> None:
 
 
 def ridge_scores(
-    data: TrialData, values: Floats, propensity: Floats, rng: np.random.Generator
+    data: TrialCohort, values: Floats, propensity: Floats, resampling: Resampling
 ) -> ArmScores:
     """ArmScores from a cross-fitted ridge regression in each arm."""
-    features, folds = nuisance_features(data, values), assign_folds(data.treated, 5, rng)
+    features, folds = nuisance_features(data, values), resampling.folds(data.treated, 5, stream=5)
     control, treatment = (
-        cross_fitted(features, data.outcome, arm, folds, binary=data.binary)
+        cross_fitted(features, data.outcome.values, arm, folds, binary=data.outcome.binary)
         for arm in (~data.treated, data.treated)
     )
     return doubly_robust(data, propensity, control, treatment)

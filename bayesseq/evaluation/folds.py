@@ -9,7 +9,7 @@ from bayesseq.cohort.cohorts import Cohort, load_cohort
 from bayesseq.cohort.reading.levels import read_levels
 from bayesseq.cohort.reading.tables import TableSource, find_column, read_table
 from bayesseq.cohort.study import Study
-from bayesseq.support.arrays import Bools, Ints
+from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.errors import InputError
 from bayesseq.support.messages import name_rows, quoted
 from bayesseq.support.size_limits import check_limit
@@ -37,7 +37,7 @@ class Groups(NamedTuple):
 
 def assign_folds(side: Bools, count: int, rng: np.random.Generator) -> Ints:
     """Number folds that share each of two arms or classes evenly, whichever is called True."""
-    # StratifiedKFold warns of a rare class, and its import outlasts a rule's whole evaluation.
+    # StratifiedKFold warns where one class is rarer than the folds, and refuses where both are.
     order = np.lexsort((rng.random(len(side)), side != side[0]))
     return np.argsort(order) % count
 
@@ -75,7 +75,7 @@ def load_grouped(
 
 
 def plan_folds(
-    outcome: Ints, groups: Groups | None, folds: int | None, repeats: int, seed: int
+    outcome: Floats, groups: Groups | None, folds: int | None, repeats: int, seed: int
 ) -> list[Fold]:
     """Folds of whole `groups` or, without those, with the same share of cases."""
     units = len(outcome) if groups is None else len(groups.names)

@@ -1,4 +1,4 @@
-"""Following patients through a protocol's steps."""
+"""Following patients through the steps of a sequential rule."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,46 +7,74 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.cohort import Study
-from bayesseq.support.arrays import Floats, Ints
+from bayesseq.cohort.goals import Target
+from bayesseq.support.arrays import Bools, Floats, Ints
 
-__all__ = ["ACTIONS", "REFER", "RULE_OUT", "TEST", "Paths", "StepRule", "decisions", "follow"]
+__all__ = [
+    "ACTIONS",
+    "REFER",
+    "RULE_OUT",
+    "TEST",
+    "Paths",
+    "decisions",
+    "follow",
+    "follow_results",
+    "safe_action",
+]
 
 ACTIONS = ("rule_out", "test", "refer")
 RULE_OUT, TEST, REFER = range(3)
 
-type StepRule = Callable[[int, Floats], tuple[Ints, Floats]]
-"""Takes a step's number and the rows of patients who had it; returns their actions and risks."""
-
 
 class Paths(NamedTuple):
-    """Each patient's last action, the step that gave it (-1 before any) and the risk there."""
+    """Each patient's last action, and the step that gave it (-1 before any)."""
 
     action: Ints
     step: Ints
-    risk: Floats
 
 
-def follow(study: Study, values: Floats, rule: StepRule) -> Paths:
-    """Apply `rule` step by step until each patient is decided or lacks the next test.
+def follow(
+    act: Callable[[int, Ints], Ints], steps: int, patients: int, had: Bools | None = None
+) -> Paths:
+    """Take patients from step to step until each is decided, or lacks the next test.
 
-    Results of tests that the protocol would not have ordered are ignored.
+    Parameters
+    ----------
+    act
+        Takes a step's number and the positions of those who reach it; returns their actions.
+    had
+        (step, patient): who has each step's results; by default, everyone.
     """
-    action = np.full(len(values), TEST, dtype=np.int8)
-    last = np.full(len(values), -1, dtype=np.int8)
-    risk = np.full(len(values), np.nan)
-    missing = np.isnan(values)
-    waiting = np.arange(len(values))
-    for step, columns in enumerate(study.step_columns):
-        waiting = waiting[~missing[:, list(columns)].any(axis=1)[waiting]]
+    action = np.full(patients, TEST, dtype=np.int8)
+    last = np.full(patients, -1, dtype=np.int8)
+    waiting = np.arange(patients)
+    for step in range(steps):
+        waiting = waiting if had is None else waiting[had[step, waiting]]
         if not len(waiting):
             break
-        action[waiting], risk[waiting] = rule(step, values[waiting])
-        last[waiting] = step
+        action[waiting], last[waiting] = act(step, waiting), step
         waiting = waiting[action[waiting] == TEST]
-    return Paths(action, last, risk)
+    return Paths(action, last)
 
 
-def decisions(study: Study, paths: Paths, index: pd.Index) -> pd.DataFrame:
+def follow_results(
+    study: Study, values: Floats, act: Callable[[int, Ints], tuple[Ints, Floats]]
+) -> tuple[Paths, Floats]:
+    """`follow` patients whose `values` may be incomplete, with an `act` that also gives risks.
+
+    Returns their paths and their last risks. Results that the rule did not order are ignored.
+    """
+    risk, missing = np.full(len(values), np.nan), np.isnan(values)
+
+    def recording(step: int, patients: Ints) -> Ints:
+        actions, risk[patients] = act(step, patients)
+        return actions
+
+    had = np.array([~missing[:, list(own)].any(axis=1) for own in study.step_columns])
+    return follow(recording, len(had), len(values), had), risk
+
+
+def decisions(study: Study, paths: Paths, risk: Floats, index: pd.Index) -> pd.DataFrame:
     """The table that ``decide`` returns."""
     names = [step.name for step in study.steps]
     next_test = np.where(paths.action == TEST, paths.step + 1, -1)
@@ -55,8 +83,13 @@ def decisions(study: Study, paths: Paths, index: pd.Index) -> pd.DataFrame:
             "action": pd.Categorical.from_codes(paths.action, ACTIONS),
             "step": pd.Categorical.from_codes(paths.step, names),
             "next_test": pd.Categorical.from_codes(next_test, names),
-            "risk": paths.risk,
+            "risk": risk,
             "cost_so_far": np.append(0.0, np.cumsum(study.costs))[paths.step + 1],
         },
         index=index,
     )
+
+
+def safe_action(target: Target) -> int:
+    """The verdict that can never be a lapse."""
+    return REFER if target.rules_out else RULE_OUT

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from bayesseq.cohort import TrialData
-from bayesseq.evaluation.folds import assign_folds
+from bayesseq.cohort import TrialCohort
 from bayesseq.evaluation.nuisance import cross_fitted, nuisance_features
+from bayesseq.evaluation.resampling import Resampling
 from bayesseq.features.basis import Basis
 from bayesseq.support.arrays import Floats
 from bayesseq.support.errors import InputError
 from bayesseq.support.messages import counted, name_rows, quoted
+from bayesseq.support.notes import Note, Notes
 
 __all__ = ["propensities"]
 
@@ -24,9 +25,7 @@ _IMPOSSIBLE_Z = 4.5
 _FALSE_ALARM = 1e-4  # the most that a randomised trial risks of being taken for confounded
 
 
-def propensities(
-    data: TrialData, values: Floats, rng: np.random.Generator
-) -> tuple[Floats, tuple[str, ...]]:
+def propensities(data: TrialCohort, values: Floats, resampling: Resampling) -> tuple[Floats, Notes]:
     """Each patient's probability of treatment, checked, and notes for the reader."""
     if data.trial.propensity is None:
         _check_balance(data, values)
@@ -38,9 +37,9 @@ def propensities(
         _check_overlap(data, data.propensity, edge)
         extreme = int(np.sum(np.abs(data.propensity - 0.5) > 0.5 - _OVERLAP))
         note = f"{counted(extreme, 'patient')} had under a {_OVERLAP:.0%} chance of one arm."
-        return data.propensity, (note,) * bool(extreme)
+        return data.propensity, (Note("propensity", note),) * bool(extreme)
 
-    folds = assign_folds(data.treated, 5, rng)
+    folds = resampling.folds(data.treated, 5, stream=4)
     everyone = np.ones(len(data), dtype=bool)
     estimate = cross_fitted(
         nuisance_features(data, values), 1.0 * data.treated, everyone, folds, binary=True
@@ -51,10 +50,10 @@ def propensities(
         f"{moved:,} moved to within {edge:.3f} and {1 - edge:.3f}). The results "
         "assume that nothing outside the modelled columns drove both the arm and the outcome."
     )
-    return np.clip(estimate, edge, 1 - edge), (note,)
+    return np.clip(estimate, edge, 1 - edge), (Note("propensity", note),)
 
 
-def _check_overlap(data: TrialData, propensity: Floats, edge: float) -> int:
+def _check_overlap(data: TrialCohort, propensity: Floats, edge: float) -> int:
     """Count the patients within `edge` of a certain arm, and refuse too many."""
     extreme = np.abs(propensity - 0.5) > 0.5 - edge
     if extreme.mean() > _MOST_WITHOUT_OVERLAP:
@@ -67,7 +66,7 @@ def _check_overlap(data: TrialData, propensity: Floats, edge: float) -> int:
     return int(extreme.sum())
 
 
-def _check_balance(data: TrialData, values: Floats) -> None:
+def _check_balance(data: TrialCohort, values: Floats) -> None:
     """Refuse to take for random an allocation that a column predicts far beyond chance.
 
     Bernstein's bound, unlike a normal approximation, holds for rare levels and rare arms.
@@ -88,7 +87,7 @@ def _check_balance(data: TrialData, values: Floats) -> None:
             )
 
 
-def _check_allocation(data: TrialData, propensity: Floats) -> None:
+def _check_allocation(data: TrialCohort, propensity: Floats) -> None:
     """Refuse stated propensities that the arms given contradict, such as the control's."""
     for shape in (np.ones(len(data)), np.sign(propensity - np.median(propensity))):
         excess = shape @ (data.treated - propensity)

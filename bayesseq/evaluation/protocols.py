@@ -5,28 +5,26 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from html import escape
 from numbers import Real
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesseq.cohort import Study, TableSource, Trial, encode_outcome, find_column, read_table
-from bayesseq.cohort.outcomes.coding import infer_coding
+from bayesseq.cohort import Coding, Study, TableSource, Trial, find_column, read_outcome, read_table
+from bayesseq.cohort.outcomes import infer_coding
 from bayesseq.cohort.reading.levels import read_levels
 from bayesseq.cohort.reading.tables import column_if_present
-from bayesseq.cohort.sample import patient_labels
+from bayesseq.cohort.sample import origin_notes, patient_labels
 from bayesseq.evaluation import rates as observed
 from bayesseq.evaluation.folds import grouping
 from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, Paths, decisions
-from bayesseq.rules.words.protocol import WIDTH, amount, chance, steps_used
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.errors import InputError
+from bayesseq.support.formats import WIDTH, amount, chance
 from bayesseq.support.intervals import tails
 from bayesseq.support.messages import counted, quoted
+from bayesseq.support.notes import Note, Notes
 from bayesseq.support.size_limits import MAX_LEVELS, check_limit
-
-if TYPE_CHECKING:
-    from bayesseq.rules.protocol import Protocol
 
 __all__ = ["Evaluation", "evaluate", "groups_of"]
 
@@ -71,7 +69,7 @@ class Evaluation:
     decisions: pd.DataFrame
     prevalence: float | None
     ci_prob: float
-    notes: tuple[str, ...]
+    notes: Notes
 
     def summary(self) -> pd.DataFrame:
         """The table as text: each estimate, or its bounds, with the interval in brackets."""
@@ -101,7 +99,7 @@ class Evaluation:
         return f"Observed performance in {patients}{by}, with {100 * self.ci_prob:g}% intervals."
 
 
-class _Sample(NamedTuple):
+class _Followed(NamedTuple):
     """The patients' outcomes and paths, and how they stand for the population."""
 
     study: Study
@@ -112,39 +110,40 @@ class _Sample(NamedTuple):
 
 
 def evaluate(
-    protocol: "Protocol",
+    study: Study,
+    steps_used: int,
+    coding: Coding | None,
+    follow: Callable[[pd.DataFrame], tuple[Paths, Floats]],
     data: TableSource,
     by: str | None,
     ci_prob: float,
     prevalence: float | Literal["observed"] | None,
 ) -> Evaluation:
-    """Apply a protocol to patients whose outcomes are known, and count what it got right."""
-    study, (tail, _) = protocol.study, tails(ci_prob)
+    """`follow` patients whose outcomes are known through a protocol, and count its errors."""
+    tail, _ = tails(ci_prob)
     assumed = _assumed_prevalence(study, prevalence)
     table = _read_patients(study, data, by)
-    coding = protocol.definition.coding or infer_coding(table, study)
-    outcome = encode_outcome(table, study.outcome, coding)
+    outcome = read_outcome(table, study.outcome, coding or infer_coding(table, study)).values
     if np.isnan(outcome).all():
         raise InputError(
             f"The outcome {quoted(study.outcome)} is missing in every row, so there is nothing to "
             "evaluate against. For the actions alone, use decide."
         )
-    paths = protocol.paths(protocol.encode(table))
-    ordered = study.model_copy(update={"steps": study.steps[: steps_used(protocol)]})
+    paths, risk = follow(table)
+    ordered = study.model_copy(update={"steps": study.steps[:steps_used]})
     sampled = observed.counts_of(outcome, paths.action).sum(axis=1)
-    sample = _Sample(ordered, outcome, paths, assumed, sampled)
+    sample = _Followed(ordered, outcome, paths, assumed, sampled)
     groups = groups_of(study, table, by)
     rows = [_measures(sample, members, tail) for members in groups.values()]
     result = pd.DataFrame(rows, pd.Index(list(groups), name=by))
     flows = {name: _flow(sample, members) for name, members in groups.items()}
-    origin = ["The data are synthetic."] if table.attrs.get("synthetic") else []
     return Evaluation(
         result,
         pd.concat(flows, names=[by]),
-        decisions(study, paths, table.index).assign(outcome=outcome),
+        decisions(study, paths, risk, table.index).assign(outcome=outcome),
         assumed,
         ci_prob,
-        (*_notes(sample, result, flows[_ALL]), *origin),
+        (*_notes(sample, result, flows[_ALL]), *origin_notes(table)),
     )
 
 
@@ -183,7 +182,7 @@ def groups_of(spec: Study | Trial, table: pd.DataFrame, by: str | None) -> dict[
     return groups
 
 
-def _measures(sample: _Sample, members: Ints, tail: float) -> dict[str, float]:
+def _measures(sample: _Followed, members: Ints, tail: float) -> dict[str, float]:
     study, prevalence, sampled = sample.study, sample.prevalence, sample.sampled
     outcome, action = sample.outcome[members], sample.paths.action[members]
     counts = observed.counts_of(outcome, action)
@@ -205,7 +204,7 @@ def _measures(sample: _Sample, members: Ints, tail: float) -> dict[str, float]:
             worst, best = best, worst
         row |= {name: value, f"{name}_lower": lower, f"{name}_upper": upper}
         row |= {f"{name}_worst": worst, f"{name}_best": best}
-    least, most = observed.prob_on_target(counts, unverified, study)
+    least, most = observed.prob_on_target(counts, unverified, study.target)
     return row | {
         "caught": int(counts[1, REFER]),
         "missed": int(counts[1, RULE_OUT]),
@@ -216,7 +215,7 @@ def _measures(sample: _Sample, members: Ints, tail: float) -> dict[str, float]:
     }
 
 
-def _flow(sample: _Sample, members: Ints) -> pd.DataFrame:
+def _flow(sample: _Followed, members: Ints) -> pd.DataFrame:
     names = pd.Index([step.name for step in sample.study.steps], name="step")
     action = sample.paths.action[members]
     last = sample.paths.step[members] + (action == TEST)
@@ -226,52 +225,57 @@ def _flow(sample: _Sample, members: Ints) -> pd.DataFrame:
     return pd.DataFrame({"ordered": ordered, **counts}, names)
 
 
-def _notes(sample: _Sample, table: pd.DataFrame, flow: pd.DataFrame) -> Iterator[str]:
+def _notes(sample: _Followed, table: pd.DataFrame, flow: pd.DataFrame) -> Iterator[Note]:
     study, overall = sample.study, table.iloc[0]
     if not np.isnan(overall["prob_on_target"]):
         target = (
             f"sensitivity is at least {100 * (study.min_tpr or 0):g}%"
-            if study.max_fpr is None
-            else f"the false-positive rate is at most {100 * study.max_fpr:g}%"
+            if study.target.rules_out
+            else f"the false-positive rate is at most {100 * study.target.allowance:g}%"
         )
         worst, best = chance(overall["prob_on_target"]), chance(overall["prob_on_target_best"])
         odds = worst if worst == best else f"{worst} at worst and {best} at best"
-        yield f"The probability that {target} is {odds}."
+        yield Note("target", f"The probability that {target} is {odds}.")
     if overall["unresolved"]:
         lacking = ", ".join(f"{step} {n:,}" for step, n in flow["unresolved"].items() if n)
-        yield (
+        yield Note(
+            "unresolved",
             f"Unresolved: {counted(int(overall['unresolved']), 'patient')} lacked a result that "
             f"the protocol asks for ({lacking}). A range runs over whatever might become of them, "
-            "and its interval allows for that."
+            "and its interval allows for that.",
         )
         if overall[["tpr", "fpr"]].notna().all():
-            yield (
+            yield Note(
+                "unresolved",
                 f"Among resolved patients alone, who may be the easier ones, sensitivity is "
-                f"{overall['tpr']:.1%} and the false-positive rate {overall['fpr']:.1%}."
+                f"{overall['tpr']:.1%} and the false-positive rate {overall['fpr']:.1%}.",
             )
     if overall["no_outcome"]:
-        yield _unverified_note(sample)
+        yield Note("unverified", _unverified_note(sample))
+    yield Note("prevalence", _prevalence_note(sample))
+
+
+def _prevalence_note(sample: _Followed) -> str:
     if sample.prevalence is None:
-        yield (
+        return (
             "Costs and predictive values take the sample as it is, with a prevalence of "
             f"{sample.sampled[1] / sample.sampled.sum():.1%}. For a case-control sample, give "
             "prevalence=."
         )
-    elif sample.sampled.all():
-        yield (
+    if sample.sampled.all():
+        return (
             "Costs and predictive values are weighted to a prevalence of "
             f"{100 * sample.prevalence:g}%; the sample's own is "
             f"{sample.sampled[1] / sample.sampled.sum():.1%}. To use that, give "
             'prevalence="observed".'
         )
-    else:
-        yield (
-            "Costs and predictive values cannot be weighted to the stated prevalence without both "
-            'cases and controls. For this sample\'s own, give prevalence="observed".'
-        )
+    return (
+        "Costs and predictive values cannot be weighted to the stated prevalence without both "
+        'cases and controls. For this sample\'s own, give prevalence="observed".'
+    )
 
 
-def _unverified_note(sample: _Sample) -> str:
+def _unverified_note(sample: _Followed) -> str:
     """Outcomes are often missing because the patient was not referred, which hides missed cases."""
     action, unknown = sample.paths.action, np.isnan(sample.outcome)
     note = f"Left out of the rates: {counted(int(unknown.sum()), 'patient')} with no outcome."

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import betainc, betaincinv
 
 from bayesseq.cohort import Study
-from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST
+from bayesseq.cohort.goals import Target
+from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, safe_action
 from bayesseq.support.arrays import Floats, Ints
 
 __all__ = ["Estimate", "cost", "counts_of", "prob_on_target", "rates", "weights_of"]
@@ -76,19 +77,18 @@ def rates(
     }
 
 
-def prob_on_target(counts: Floats, unverified: Ints, study: Study) -> tuple[float, float]:
+def prob_on_target(counts: Floats, unverified: Ints, target: Target) -> tuple[float, float]:
     """The probability that the study's target is met, in the worst case and in the best.
 
     `unverified` counts, by action, the patients with no outcome. In the worst case they are of the
     guarded class wherever that would be a lapse.
     """
-    guarded, safe = (counts[1], REFER) if study.max_fpr is None else (counts[0], RULE_OUT)
+    guarded, safe = counts[target.guarded], safe_action(target)
     if not guarded.any():
         return np.nan, np.nan
-    allowance = study.max_fpr or 1 - (study.min_tpr or 0.0)
     right = guarded[safe] + np.array([0, guarded[TEST]])
     wrong = guarded.sum() - right + np.array([unverified.sum() - unverified[safe], 0])
-    worst, best = betainc(wrong + 0.5, right + 0.5, allowance)
+    worst, best = betainc(wrong + 0.5, right + 0.5, target.allowance)
     return worst, best
 
 

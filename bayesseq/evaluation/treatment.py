@@ -1,5 +1,6 @@
 """The performance of a frozen treatment rule in other patients."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -7,14 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from bayesseq.cohort import Coding, TableSource, Trial, TrialData, impute, load_trial, read_table
+from bayesseq.cohort import Coding, TableSource, Trial, TrialCohort, load_trial, read_table
 from bayesseq.cohort.reading.labels import name_key
 from bayesseq.cohort.reading.tables import column_if_present
 from bayesseq.evaluation.doubly_robust import check_arms, ridge_scores
 from bayesseq.evaluation.folds import grouping
 from bayesseq.evaluation.propensities import propensities
 from bayesseq.evaluation.protocols import groups_of
-from bayesseq.rules.stages.boundary import Boundary
+from bayesseq.evaluation.resampling import Resampling
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.messages import counted, listing, name_rows, warn
 
@@ -24,14 +25,15 @@ __all__ = ["Tried", "observed_performance", "try_out"]
 class Tried(NamedTuple):
     """Another trial's patients, with complete values, and whom a rule would treat."""
 
-    data: TrialData
+    data: TrialCohort
     propensity: Floats
     treat: Bools
     groups: dict[str, Ints]
 
 
 def try_out(
-    boundary: Boundary,
+    treats: Callable[[pd.DataFrame], Bools],
+    used: Sequence[str],
     trial: Trial,
     arm_labels: tuple[str, str],
     coding: Coding,
@@ -39,7 +41,7 @@ def try_out(
     propensity: float | str | None = None,
     by: str | None = None,
 ) -> Tried:
-    """Read another trial's arms and outcome as in training, and apply a boundary to it.
+    """Read another trial's arms and outcome as in training, and ask whom a rule `treats`.
 
     Columns that neither the rule nor the propensities need only narrow the intervals. So they may
     be absent, and their gaps are filled without sight of the arm or the outcome.
@@ -47,8 +49,7 @@ def try_out(
     table = read_table(patients, [trial.outcome, trial.arm, *trial.columns, *grouping(by)])
     if propensity is None and isinstance(trial.propensity, str):
         propensity = trial.propensity
-    used = [trial.columns[position] for position in boundary.used]
-    needed = list(trial.columns) if propensity == "estimate" else used
+    needed = list(trial.columns if propensity == "estimate" else used)
     keys = _definition(trial, coding, table, needed, propensity)
     data = load_trial(Trial(control=arm_labels[0], treatment=arm_labels[1], **keys), table)
     if (lacking := np.isnan(data.values[:, : len(needed)])).any():
@@ -60,11 +61,14 @@ def try_out(
         )
         data = data.take(~blank)
     check_arms(data)
-    rng, blind = np.random.default_rng(0), np.empty((len(data), 0))
-    data = replace(data, values=impute(data.values, data.columns, blind, rng))
+    data = replace(data, values=data.blind_imputation(seed=0))
     kept = table.iloc[data.rows]
-    treat = boundary.score(boundary.read(kept)) > 0
-    return Tried(data, propensities(data, data.values, rng)[0], treat, groups_of(trial, kept, by))
+    return Tried(
+        data,
+        propensities(data, data.values, Resampling(data, 0))[0],
+        treats(kept),
+        groups_of(trial, kept, by),
+    )
 
 
 def _definition(
@@ -102,7 +106,7 @@ def _definition(
 def observed_performance(tried: Tried, constant: bool, by: str | None, tail: float) -> pd.DataFrame:
     """Doubly robust estimates with t intervals, overall and in each group."""
     data, propensity, treat, groups = tried
-    scores = ridge_scores(data, data.values, propensity, np.random.default_rng(0))
+    scores = ridge_scores(data, data.values, propensity, Resampling(data, 0))
     measures = {
         "value": scores.value(treat),
         "gain_over_constant": scores.gain(data.trial, treat, constant),
@@ -117,7 +121,7 @@ def observed_performance(tried: Tried, constant: bool, by: str | None, tail: flo
         for name, by_patient in measures.items():
             known = informative or name == "share_treated"
             bounds = _interval(by_patient[members], tail) if known else np.full(3, np.nan)
-            if name == "share_treated" or (name == "value" and data.binary):
+            if name == "share_treated" or (name == "value" and data.outcome.binary):
                 bounds = np.clip(bounds, 0, 1)
             row |= dict(zip((name, f"{name}_lower", f"{name}_upper"), bounds, strict=True))
         rows.append(row)

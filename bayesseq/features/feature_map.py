@@ -47,7 +47,7 @@ class FeatureMap(NamedTuple):
         return self.curve.extend(matrix) if self.curve else matrix
 
     def with_curve(self, curve: LinkCurve) -> "FeatureMap":
-        """The design with a last block for the link's shape. Its predictor has no `on_terms`."""
+        """The map with a last block for the link's shape. Its predictor has no `on_terms`."""
         return self._replace(
             amplitude=np.append(self.amplitude, 1 / ORDERS),
             block=np.append(self.block, [len(self.blocks)] * len(ORDERS)),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
@@ -14,10 +15,20 @@ from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor import TensorVariable
 
 from bayesseq.links.lock import one_at_a_time
+from bayesseq.support.arrays import Floats
 from bayesseq.support.errors import InputError
 
-__all__ = ["Priors", "add_prior", "check_priors", "describe_priors", "top_level_log_prior"]
+__all__ = [
+    "Model",
+    "Priors",
+    "add_prior",
+    "check_priors",
+    "describe_priors",
+    "top_level_log_prior",
+    "total_log_likelihood",
+]
 
+type Model = pm.Model
 type Priors = Mapping[str, Callable[..., Any]]
 """Variable names to functions that create them, called as ``prior(name, dims=dims)``."""
 
@@ -74,3 +85,16 @@ def top_level_log_prior(model: pm.Model, posterior: xr.Dataset) -> xr.Dataset:
     return pm.stats.compute_log_prior(
         tree, var_names=names, model=model, extend_inferencedata=False, progressbar=False
     ).drop_attrs()
+
+
+@one_at_a_time()
+def total_log_likelihood(model: pm.Model, posterior: xr.Dataset) -> Floats:
+    """The log-likelihood of everything that a model observes, by draw."""
+    tree = xr.DataTree.from_dict({"posterior": posterior})
+    parts = pm.stats.compute_log_likelihood(
+        tree, model=model, extend_inferencedata=False, progressbar=False
+    )
+    count = posterior.sizes["chain"] * posterior.sizes["draw"]
+    return np.sum(
+        [part.to_numpy().reshape(count, -1).sum(axis=1) for part in parts.values()], axis=0
+    )

@@ -9,6 +9,7 @@ import pytensor
 import pytensor.tensor as pt
 from scipy.special import expit
 
+from bayesseq.cohort import Outcome
 from bayesseq.features.basis import Basis
 from bayesseq.features.feature_map import FeatureMap, map_features
 from bayesseq.features.link_curve import LinkCurve
@@ -18,7 +19,7 @@ from bayesseq.links.priors import Priors, add_prior, check_priors
 from bayesseq.links.whitening import FourthRoot, whitened_normal, whitening_data
 from bayesseq.support.arrays import Floats
 
-__all__ = ["DEFAULT_PRIORS", "model_data", "model_key", "risk_design", "risk_model"]
+__all__ = ["DEFAULT_PRIORS", "model_data", "model_key", "risk_features", "risk_model"]
 
 _CURVE_PATIENTS = 2000
 
@@ -37,13 +38,13 @@ DEFAULT_PRIORS: Priors = {
 }
 
 
-def model_key(design: FeatureMap, patients: int) -> Hashable:
+def model_key(feature_map: FeatureMap, patients: int) -> Hashable:
     """What models must share, their priors aside, to share a compilation."""
-    kinds = tuple(block.kind for block in design.blocks)
-    return "risk", kinds, len(design.block), _is_large(design, patients)
+    kinds = tuple(block.kind for block in feature_map.blocks)
+    return "risk", kinds, len(feature_map.block), _is_large(feature_map, patients)
 
 
-def risk_design(basis: Basis, values: Floats, outcome: Floats) -> FeatureMap:
+def risk_features(basis: Basis, values: Floats, outcome: Floats) -> FeatureMap:
     """The model's features. Under the GP link, a large cohort also learns the link's shape."""
     plain = map_features(basis, values)
     if set(plain.kinds()) == {"linear"} or len(values) < max(
@@ -60,46 +61,52 @@ def risk_design(basis: Basis, values: Floats, outcome: Floats) -> FeatureMap:
     return plain._replace(offset=plain.offset + centre).with_curve(LinkCurve.fit(features, pilot))
 
 
-def model_data(design: FeatureMap, values: Floats, outcome: Floats) -> dict[str, Floats]:
+def model_data(feature_map: FeatureMap, values: Floats, outcome: Outcome) -> dict[str, np.ndarray]:
     """The values of the model's data for one complete table."""
-    features = design.matrix(values)
-    approximation = _approximate(design, features, outcome)
+    features = feature_map.matrix(values)
+    approximation = _approximate(feature_map, features, outcome.values)
     mean, covariance, prior_sd, _ = approximation
     slopes = approximation._replace(
         mean=mean[:-1], covariance=covariance[:-1, :-1], prior_sd=prior_sd[:-1]
     )
     return {
         "features": np.ascontiguousarray(features.T, dtype=np.float32),
-        "observed": outcome.astype(np.int64),
-        "amplitude": _amplitude(design),
-        "block": design.block.astype(np.int64),
-        **whitening_data("coefficient", slopes, exact=_is_large(design, len(values))),
+        **outcome.model_data(),
+        "amplitude": _amplitude(feature_map),
+        "block": feature_map.block.astype(np.int64),
+        **whitening_data("coefficient", slopes, exact=_is_large(feature_map, len(values))),
     }
 
 
 @one_at_a_time()
 def risk_model(
-    design: FeatureMap, data: dict[str, Floats], priors: Priors | None = None
+    feature_map: FeatureMap,
+    outcome: type[Outcome],
+    data: dict[str, np.ndarray],
+    priors: Priors | None = None,
 ) -> pm.Model:
-    """Build ``outcome ~ Bernoulli(sigmoid(intercept + coefficient @ features))``."""
+    """Build the model whose log-odds of the outcome are ``intercept + coefficient @ features``."""
     priors = check_priors(priors, DEFAULT_PRIORS)
-    coords = {"patient": np.arange(len(data["observed"])), "feature": design.names()}
+    coords = {"patient": np.arange(len(data["observed"])), "feature": feature_map.names()}
     with pm.Model(coords=coords) as model:
         # Reading the features is most of a gradient's cost, and this order and single precision,
         # which pm.Data would widen, cut it to a third.
         features = pytensor.shared(data["features"], "features")
         model.register_data_var(features, dims=("feature", "patient"))
-        observed = pm.Data("observed", data["observed"], dims="patient")
         amplitude = pm.Data("amplitude", data["amplitude"], dims="feature")
         block = pm.Data("block", data["block"], dims="feature")
 
         scales = []
-        for kind in dict.fromkeys(block.kind for block in design.blocks):
+        for kind in dict.fromkeys(block.kind for block in feature_map.blocks):
             scale = add_prior(priors, f"{kind}_scale")
             if kind in ("joint", "link"):
                 scales.append(scale[None])
                 continue
-            names = [design.basis.columns[b.column].name for b in design.blocks if b.kind == kind]
+            names = [
+                feature_map.basis.columns[b.column].name
+                for b in feature_map.blocks
+                if b.kind == kind
+            ]
             model.add_coord(f"{kind}_column", names)
             scales.append(scale * add_prior(priors, f"{kind}_relevance", f"{kind}_column"))
         spread = pt.concatenate(scales)[block] * amplitude
@@ -108,28 +115,28 @@ def risk_model(
         coefficient = whitened_normal("coefficient", spread, data, dims="feature")
         log_odds = intercept + coefficient.astype("float32") @ features
         pm.Deterministic("risk", pm.math.sigmoid(log_odds), dims="patient")
-        pm.Bernoulli("outcome", logit_p=log_odds, observed=observed, dims="patient")
+        outcome.observe(log_odds, data, partial(add_prior, priors))
     return model
 
 
-def _is_large(design: FeatureMap, patients: int) -> bool:
+def _is_large(feature_map: FeatureMap, patients: int) -> bool:
     """Whether a gradient is so dear that exact whitening adds little to it."""
-    return design.curve is not None and patients >= 60 * len(design.block)
+    return feature_map.curve is not None and patients >= 60 * len(feature_map.block)
 
 
-def _amplitude(design: FeatureMap) -> Floats:
+def _amplitude(feature_map: FeatureMap) -> Floats:
     """Each feature's share of its kind's scale, which the blocks of that kind divide."""
-    kinds = [block.kind for block in design.blocks]
-    return design.amplitude / np.sqrt([kinds.count(kind) for kind in design.kinds()])
+    kinds = [block.kind for block in feature_map.blocks]
+    return feature_map.amplitude / np.sqrt([kinds.count(kind) for kind in feature_map.kinds()])
 
 
-def _approximate(design: FeatureMap, features: Floats, outcome: Floats) -> Laplace:
+def _approximate(feature_map: FeatureMap, features: Floats, outcome: Floats) -> Laplace:
     """A quick fit of the coefficients, intercept last."""
-    start_sd = _amplitude(design) * np.where(design.kinds() == "linear", 1.5, 0.5)
+    start_sd = _amplitude(feature_map) * np.where(feature_map.kinds() == "linear", 1.5, 0.5)
     return empirical_bayes(
         np.column_stack([features, np.ones(len(features))]),
         outcome,
         start_sd=np.append(start_sd, 2.5),
-        block=np.append(np.where(design.kinds() == "link", -1, design.block), -1),
-        group=np.unique([block.kind for block in design.blocks], return_inverse=True)[1],
+        block=np.append(np.where(feature_map.kinds() == "link", -1, feature_map.block), -1),
+        group=np.unique([block.kind for block in feature_map.blocks], return_inverse=True)[1],
     )

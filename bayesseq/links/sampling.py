@@ -10,13 +10,13 @@ import pymc as pm
 import xarray as xr
 
 from bayesseq.links.lock import one_at_a_time
-from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.arrays import Ints
 from bayesseq.support.convergence import MAX_DIVERGENT, MIN_ESS, Convergence, assess
 from bayesseq.support.errors import InputError
 from bayesseq.support.progress import progress_bar
 from bayesseq.support.threads import single_blas_thread, threads
 
-__all__ = ["Sampled", "check_sampling", "imputations_for", "sample"]
+__all__ = ["Imputed", "Sampled", "check_sampling", "imputations_for", "sample"]
 
 MAX_DRAWS = 200_000
 _IMPUTATIONS = 20
@@ -34,12 +34,18 @@ _EFFORTS = (_Effort(300, 0.85, 1), _Effort(600, 0.95, 2), _Effort(1000, 0.99, 4)
 _compiled: dict[Hashable, Any] = {}
 
 
+class Imputed(NamedTuple):
+    """The completed table behind each draw of a chain, and a table's ``pm.Data`` values."""
+
+    of_draw: Ints
+    data: Callable[[int], Mapping[str, np.ndarray]]
+
+
 class Sampled(NamedTuple):
-    """A posterior sample. `imputation` gives the completed table behind each draw number."""
+    """A posterior sample."""
 
     posterior: xr.Dataset
     sample_stats: xr.Dataset
-    imputation: Ints
     convergence: Convergence
 
 
@@ -65,7 +71,7 @@ def sample(
     seed: int,
     key: Hashable | None = None,
     stored: Sequence[str] = (),
-    imputed: Callable[[int], Mapping[str, Floats]] | None = None,
+    imputed: Imputed | None = None,
     retry: bool = True,
     progress: bool | None = None,
 ) -> Sampled:
@@ -78,22 +84,20 @@ def sample(
     stored
         Deterministics to keep beside the free variables.
     imputed
-        Maps the number of an imputation, below ``imputations_for(draws)``, to its ``pm.Data``
-        values. Each gets its own run, for a consecutive share of the draws.
+        Each completed table gets its own run, for its consecutive share of the draws.
     """
     compiled = _compile(model, key, stored)
-    count = imputations_for(draws) if imputed else 1
-    imputation = np.arange(draws) * count // draws
+    shares = np.bincount(imputed.of_draw).tolist() if imputed else [draws]
     free = [variable.name for variable in model.free_RVs]
     for attempt, effort in enumerate(_EFFORTS, 1):
         if imputed:
             effort = effort._replace(tune=effort.tune // 2)
-        total = chains * (count * effort.tune + draws * effort.thin)
+        total = chains * (len(shares) * effort.tune + draws * effort.thin)
         title = "Sampling" if attempt == 1 else "Sampling again, more carefully"
         runs, done = [], 0
         with single_blas_thread(), progress_bar(title, total, progress) as report:
-            for number, share in enumerate(np.bincount(imputation).tolist()):
-                ready = compiled.with_data(**imputed(number)) if imputed else compiled
+            for number, share in enumerate(shares):
+                ready = compiled.with_data(**imputed.data(number)) if imputed else compiled
                 run_seed = int(np.random.default_rng([seed, attempt, number]).integers(2**62))
                 runs.append(_run(ready, effort, share, chains, run_seed, report, done))
                 done += chains * (effort.tune + share * effort.thin)
@@ -105,7 +109,7 @@ def sample(
         if not (retry and _worth_retrying(convergence, draws * chains)):
             break
     labels = {dim: list(model.coords[dim]) for dim in posterior.dims if model.coords.get(dim)}
-    return Sampled(posterior.assign_coords(labels), statistics, imputation, convergence)
+    return Sampled(posterior.assign_coords(labels), statistics, convergence)
 
 
 def _worth_retrying(convergence: Convergence, total: int) -> bool:

@@ -4,67 +4,67 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesseq.posterior.draws import map_blocks
-from bayesseq.sequential.risk import CompletedTable, RiskDraws
+from bayesseq.cohort.outcomes.outcome import Parameters
+from bayesseq.posterior.draws import Arrays, Draws
+from bayesseq.posterior.regression import Regression
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.errors import InputError
 from bayesseq.support.labelled import over_draws
-from bayesseq.support.logistic import probability
+
+if TYPE_CHECKING:
+    from bayesseq.links.priors import Model
 
 __all__ = ["log_likelihood", "log_prior", "posterior_predictive", "prior_sensitivity"]
 
+type _Measure = Callable[[Floats, Parameters, Ints], np.ndarray]
 
-def log_likelihood(risk: RiskDraws) -> xr.Dataset:
+
+def log_likelihood(regression: Regression[Any], draws: Draws[Any]) -> xr.Dataset:
     """Each outcome's log-probability under each draw."""
-    return _by_patient(risk, _map(risk, _log_likelihood))
+    density = draws.cohort.outcome.log_likelihood
+    return _by_patient(draws, _map(regression, draws, lambda eta, own, _: density(eta, own)))
 
 
-def posterior_predictive(risk: RiskDraws) -> xr.Dataset:
+def posterior_predictive(regression: Regression[Any], draws: Draws[Any]) -> xr.Dataset:
     """Outcomes simulated from each draw."""
 
-    def simulate(table: CompletedTable, draws: Ints) -> Ints:
-        mu = probability(table.sample_log_odds(draws))
-        rng = np.random.default_rng([risk.seed, 2, draws[0]])
-        return (rng.random(mu.shape) < mu).astype(np.int8)
+    def simulate(predictor: Floats, parameters: Parameters, block: Ints) -> np.ndarray:
+        rng = np.random.default_rng([draws.seed, 2, block[0]])
+        return draws.cohort.outcome.simulate(predictor, parameters, rng)
 
-    return _by_patient(risk, _map(risk, simulate))
+    return _by_patient(draws, _map(regression, draws, simulate))
 
 
-def log_prior(risk: RiskDraws, posterior: xr.Dataset, priors: str, model: Any) -> xr.Dataset:
+def log_prior(model: "Model", posterior: xr.Dataset) -> xr.Dataset:
     """The log-densities of the priors that were chosen, as against learnt from others."""
-    from bayesseq.links.priors import describe_priors, top_level_log_prior
-    from bayesseq.links.risk_model import model_data, risk_design, risk_model
+    from bayesseq.links.priors import top_level_log_prior
 
-    if model is None and priors:
-        values = risk.values(0)
-        features = risk_design(risk.basis, values, risk.cohort.outcome)
-        model = risk_model(features, model_data(features, values, risk.cohort.outcome))
-    if model is None or describe_priors(model) != priors:
-        raise InputError(
-            "This fit does not hold its model: it came from outside draws, or was saved with "
-            "priors of your own. Use arviz.psense_summary with your model's log_prior group."
-        )
     return top_level_log_prior(model, posterior)
 
 
-def prior_sensitivity(risk: RiskDraws, log_prior: xr.Dataset, result: xr.Dataset) -> pd.DataFrame:
+def prior_sensitivity(
+    regression: Regression[Any], draws: Draws[Any], model: "Model", result: xr.Dataset
+) -> pd.DataFrame:
     """Power-scaling sensitivity of the quantities in `result` that vary between draws."""
     import arviz_stats
 
-    if (result.sizes.get("chain"), result.sizes.get("draw")) != risk.shape:
-        raise InputError("The result must have all of this fit's chains and draws.")
-    total = _map(risk, lambda table, draws: _log_likelihood(table, draws).sum(axis=1))
+    from bayesseq.links.priors import total_log_likelihood
+
+    if regression.predictor(draws, 0) is None:
+        total = total_log_likelihood(model, draws.posterior)
+    else:
+        density = draws.cohort.outcome.log_likelihood
+        total = _map(regression, draws, lambda eta, own, _: density(eta, own).sum(axis=1))
     groups = {
         "posterior": result.reset_coords(drop=True),
-        "log_prior": log_prior,
-        "log_likelihood": over_draws(risk.shape, {"outcome": ((), total)}),
+        "log_prior": log_prior(model, draws.posterior),
+        "log_likelihood": over_draws(draws.shape, {"outcome": ((), total)}),
     }
     with _quiet_arviz():
         summary = arviz_stats.psense_summary(xr.DataTree.from_dict(groups))
@@ -86,21 +86,21 @@ def _quiet_arviz() -> Iterator[None]:
         logger.disabled = disabled
 
 
-def _log_likelihood(table: CompletedTable, draws: Ints) -> Floats:
-    sign = 1.0 - 2.0 * table.risk.cohort.outcome
-    return -np.logaddexp(0, sign * table.sample_log_odds(draws))
+def _map(regression: Regression[Any], draws: Draws[Any], measure: _Measure) -> np.ndarray:
+    """Apply `measure` to each block's predictor, outcome parameters and draw numbers."""
+
+    def work_on(table: int) -> Callable[[Ints], Arrays]:
+        if (predictor := regression.predictor(draws, table)) is None:
+            raise InputError("Only the built-in model's likelihood is known here; use your own.")
+        names = draws.cohort.outcome.PARAMETERS
+        parameters = {name: draws.stacked(name) for name in names}
+        return lambda block: {
+            "values": measure(predictor(block), {k: v[block] for k, v in parameters.items()}, block)
+        }
+
+    return draws.map(work_on, "Checking")["values"]
 
 
-def _map(risk: RiskDraws, function: Callable[[CompletedTable, Ints], np.ndarray]) -> np.ndarray:
-    blocks = [
-        {"values": block}
-        for table in risk.tables()
-        for block in map_blocks(partial(function, table), table.draws, len(risk.cohort), "Checking")
-    ]
-    return risk.gather(blocks)["values"]
-
-
-def _by_patient(risk: RiskDraws, values: np.ndarray) -> xr.Dataset:
-    return over_draws(
-        risk.shape, {"outcome": (("patient",), values)}, {"patient": risk.cohort.rows}
-    )
+def _by_patient(draws: Draws[Any], values: np.ndarray) -> xr.Dataset:
+    variables = {"outcome": (("patient",), values)}
+    return over_draws(draws.shape, variables, {"patient": draws.cohort.rows})

@@ -1,54 +1,165 @@
-"""Results as ArviZ-ready DataTrees, and their netCDF files."""
+"""A fit as the groups of an ArviZ-ready DataTree and back, and the tree's netCDF file."""
 
-from collections.abc import Mapping
-from importlib.metadata import version
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import xarray as xr
+from pydantic import BaseModel, ConfigDict
 
+from bayesseq.cohort import Coding, Column
+from bayesseq.cohort.outcomes import kind_of
+from bayesseq.cohort.sample import Sample
+from bayesseq.posterior.draws import Draws, Imputations
+from bayesseq.posterior.regression import Regression, SavedRegression
+from bayesseq.support.convergence import Convergence
 from bayesseq.support.errors import InputError
 from bayesseq.support.files import PathLike, replacing
-from bayesseq.support.version import VERSION
+from bayesseq.support.migrations import notes_with_topics
+from bayesseq.support.notes import Notes
 
 __all__ = [
+    "ATTRIBUTES",
     "FORMAT",
     "FORMAT_VERSION",
     "build_tree",
-    "further_groups",
-    "library_versions",
+    "check_group",
+    "fit_fields",
+    "own_groups",
+    "patient_coordinate",
     "read_tree",
     "write_tree",
 ]
 
 FORMAT = "bayesseq-results"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+ATTRIBUTES = ("seed", "link", "priors", "versions")
 _OWN = ("posterior", "sample_stats", "observed_data", "constant_data", "design")
-_LIBRARIES = ("pymc", "nutpie", "arviz", "numpy", "numba")
 
 
-def library_versions() -> str:
-    """The versions of bayesseq and the libraries that decide its numbers."""
-    return ", ".join([f"bayesseq {VERSION}", *(f"{n} {version(n)}" for n in _LIBRARIES)])
+class _Description(BaseModel):
+    """What a fit holds besides arrays. Its further keys are the regression's."""
+
+    model_config = ConfigDict(extra="allow")
+
+    columns: tuple[Column, ...]
+    coding: Coding
+    notes: Notes
+    convergence: Convergence
+
+
+def patient_coordinate(sample: Sample) -> np.ndarray:
+    """The caller's labels for the patients, as a coordinate that netCDF can hold."""
+    labels = sample.labels.to_flat_index()
+    plain = isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufM"
+    return labels.to_numpy() if plain else np.array([str(label) for label in labels])
+
+
+def own_groups(
+    regression: Regression[Any], draws: Draws[Any], sample_stats: xr.Dataset, verdict: Convergence
+) -> dict[str, xr.Dataset]:
+    """The draws and the patients, who are numbered by row: identifiers are not kept."""
+    cohort, saved = draws.cohort, regression.saved()
+    observed = cohort.outcome.arrays()
+    observed["outcome"] = observed.pop("values")
+
+    def by_patient(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
+        variables = {name: ("patient", values) for name, values in arrays.items()}
+        return xr.Dataset(variables, {"patient": cohort.rows})
+
+    names = [column.name for column in cohort.columns]
+    return {
+        "posterior": draws.posterior.assign_attrs(verdict.attrs()),
+        **({"sample_stats": sample_stats} if sample_stats else {}),
+        "observed_data": by_patient(observed),
+        "constant_data": by_patient(saved.by_patient)
+        .assign(columns=(("patient", "column"), cohort.values))
+        .assign_coords(column=names),
+        "design": saved.arrays.assign(
+            imputed=(("completed_table", "missing_cell"), draws.imputations.cells),
+            imputation=("draw", draws.imputations.of_draw),
+        ),
+    }
+
+
+def check_group(name: str, group: object, own: Collection[str]) -> None:
+    """Refuse a result that cannot stand beside a fit's `own` groups."""
+    if name in own or "/" in name:
+        raise InputError(f"A result group cannot be named {name!r}; choose another name.")
+    if not isinstance(group, xr.Dataset):
+        raise InputError(f"The group {name!r} must be a Dataset, not {type(group).__name__}.")
 
 
 def build_tree(
-    kind: str,
-    own: Mapping[str, xr.Dataset],
-    extra: Mapping[str, xr.Dataset],
-    attrs: Mapping[str, int | float | str],
+    regression: Regression[Any],
+    verdict: Convergence,
+    attrs: Mapping[str, int | str],
+    groups: Mapping[str, xr.Dataset],
 ) -> xr.DataTree:
-    """A flat tree of a fit's `own` groups and the caller's `extra` ones; `kind` names its class."""
-    for name, group in extra.items():
-        if name in own or "/" in name:
-            raise InputError(f"A result group cannot be named {name!r}; choose another name.")
-        if not isinstance(group, xr.Dataset):
-            raise InputError(f"The group {name!r} must be a Dataset, not {type(group).__name__}.")
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": kind}
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs={**header, **attrs}), **own, **extra})
+    """A flat tree of `groups`, under a root that describes the fit."""
+    cohort = regression.cohort
+    description = _Description(
+        columns=cohort.columns,
+        coding=cohort.outcome.coding,
+        notes=cohort.notes,
+        convergence=verdict,
+        **{regression.KIND: cohort.spec.without_identifiers()},
+        **regression.saved().description,
+    )
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": regression.KIND}
+    root = {**header, "description": description.model_dump_json(), **attrs, **verdict.attrs()}
+    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=root), **groups})
 
 
-def further_groups(tree: xr.DataTree) -> dict[str, xr.Dataset]:
-    """The groups of a fit's tree that are results, as against parts of the fit itself."""
-    return {name: node.to_dataset() for name, node in tree.children.items() if name not in _OWN}
+def fit_fields(tree: xr.DataTree, kind: type[Regression[Any]]) -> dict[str, Any]:
+    """The fields of the fit that a tree describes."""
+    try:
+        return _fit_fields(
+            {name: node.to_dataset() for name, node in tree.children.items()}, tree.attrs, kind
+        )
+    except (KeyError, ValueError) as error:
+        raise InputError(f"These are not the whole results of a {kind.KIND}: {error}") from error
+
+
+def _fit_fields(
+    groups: Mapping[str, xr.Dataset], attrs: Mapping[Any, Any], kind: type[Regression[Any]]
+) -> dict[str, Any]:
+    keys, seed = json.loads(attrs["description"]), int(attrs["seed"])
+    if attrs["format_version"] == 1:
+        keys["notes"] = notes_with_topics(keys["notes"])
+    described, design = _Description.model_validate(keys), groups["design"]
+    observed, constant = (
+        {str(name): variable.to_numpy() for name, variable in groups[group].items()}
+        for group in ("observed_data", "constant_data")
+    )
+    rows, outcome = groups["constant_data"]["patient"].to_numpy(), observed.pop("outcome")
+    cohort_fields = {
+        "columns": described.columns,
+        "values": constant.pop("columns"),
+        "outcome": kind_of(described.coding)(described.coding, outcome.astype(float), **observed),
+        "rows": rows,
+        "labels": pd.Index(rows),
+        "dropped": pd.Index([]),
+        "notes": described.notes,
+    }
+    regression = kind.restore(SavedRegression(keys, constant, design), cohort_fields)
+    of_draw = design["imputation"].to_numpy()
+    if "imputed" in design:
+        cells = design["imputed"].to_numpy()
+    else:  # a trial of version 1 left them to follow from the seed
+        cells = Imputations.of(regression.cohort, seed, of_draw.max() + 1).cells
+    return {
+        **{name: str(attrs[name]) for name in ATTRIBUTES},
+        "seed": seed,
+        "regression": regression,
+        "imputations": Imputations(cells, of_draw),
+        "posterior": xr.Dataset(groups["posterior"].data_vars),
+        "sample_stats": xr.Dataset(groups.get("sample_stats", xr.Dataset()).data_vars),
+        "convergence": described.convergence,
+        "saved": {name: group for name, group in groups.items() if name not in _OWN},
+    }
 
 
 def write_tree(tree: xr.DataTree, path: PathLike) -> None:

@@ -8,17 +8,19 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayesseq.cohort.sample import Sample
+from bayesseq.posterior.regression import Regression
 from bayesseq.support.convergence import Convergence, assess
 from bayesseq.support.errors import InputError
 from bayesseq.support.labelled import over_draws
 
-__all__ = ["as_posterior", "by_patient", "check_model", "refuse_missing"]
+__all__ = ["as_posterior", "check_model", "checked", "refuse_missing"]
 
 _PATIENTS_CHECKED = 200
 
 
-def check_model(model: Any, name: str, meaning: str, sample: Sample, has_priors: bool) -> None:
-    """Refuse a model that cannot give these patients' quantity `name`, described as `meaning`."""
+def check_model(model: Any, kind: type[Regression[Any]], sample: Sample, has_priors: bool) -> None:
+    """Refuse a model that cannot give these patients' risks or effects."""
+    name, meaning = kind.QUANTITY, kind.MEANING
     if has_priors:
         raise InputError("Give model or priors, not both; build_model takes priors.")
     if name not in [variable.name for variable in getattr(model, "deterministics", [])]:
@@ -38,8 +40,9 @@ def refuse_missing(sample: Sample) -> None:
         )
 
 
-def by_patient(draws: ArrayLike, name: str, sample: Sample) -> np.ndarray:
-    """Draws as an array, (chain, draw, patient), with the patients in the sample's order."""
+def checked(draws: ArrayLike, regression: Regression[Any]) -> np.ndarray:
+    """Draws as an array, (chain, draw, patient), with the patients in the cohort's order."""
+    name, sample = regression.QUANTITY, regression.cohort
     if isinstance(draws, xr.Dataset | xr.DataTree):
         raise InputError(f'Give the draws of one variable, such as trace.posterior["{name}"].')
     if isinstance(draws, xr.DataArray) and draws.ndim == 3 and {"chain", "draw"} < set(draws.dims):
@@ -50,6 +53,7 @@ def by_patient(draws: ArrayLike, name: str, sample: Sample) -> np.ndarray:
             f"Draws of the {name} must have the shape (chain, draw, {len(sample)}), with a column "
             f"for each patient kept, in the table's order, not {array.shape}."
         )
+    regression.check_draws(array)
     return array
 
 

@@ -15,13 +15,13 @@ from markupsafe import Markup
 from matplotlib import style as matplotlib_style
 from matplotlib.figure import Figure
 
-from bayesseq.cohort import Study, Trial
-from bayesseq.cohort.sample import Sample
 from bayesseq.reporting.plots.style import GREY, INK, interval_name
-from bayesseq.rules.words.protocol import amount, chance, count
+from bayesseq.support.convergence import Convergence
+from bayesseq.support.formats import amount, chance, count
 from bayesseq.support.messages import counted
+from bayesseq.support.notes import about, apart_from
 
-__all__ = ["Page", "Plot", "is_synthetic", "render"]
+__all__ = ["Page", "Plot", "diagnostics", "render"]
 
 _LOOK: Any = {
     "svg.fonttype": "none",  # text stays text: searchable, and in any script
@@ -71,9 +71,10 @@ def render(page: Page, ci_prob: float) -> str:
     )
 
 
-def is_synthetic(spec: Study | Trial, sample: Sample) -> bool:
-    """Whether the patients were generated, as the table or the title says."""
-    return "The data are synthetic." in sample.notes or "(synthetic" in (spec.title or "")
+def diagnostics(convergence: Convergence) -> pd.DataFrame:
+    """The sampler's checks: each one's `value`, its `limit` and whether it `passed`."""
+    checks = convergence.checks
+    return pd.DataFrame(list(checks.values()), pd.Index(list(checks), name="check"))
 
 
 def _svg(name: str, plot: Plot) -> Markup:
@@ -117,4 +118,5 @@ def _environment() -> Environment:
         undefined=StrictUndefined,
     )
     environment.filters |= {"number": _number, "counted": counted}
+    environment.globals |= {"about": about, "apart_from": apart_from}
     return environment

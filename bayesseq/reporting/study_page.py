@@ -4,33 +4,28 @@ import re
 from collections.abc import Mapping
 from functools import partial
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesseq.evaluation.calibration import accuracy, calibration_groups, held_out
-from bayesseq.reporting import plots, tables
+from bayesseq.evaluation.calibration import accuracy, calibration_groups
+from bayesseq.evaluation.summaries import characteristics, summarise
+from bayesseq.reporting import plots
 from bayesseq.reporting.plots.pathways import flow_chart, flow_size
-from bayesseq.reporting.rendering import Page, Plot, is_synthetic
+from bayesseq.reporting.rendering import Page, Plot, diagnostics
 from bayesseq.rules.protocol import Protocol
-from bayesseq.rules.words.protocol import aim, formula, instruction, steps_used
-from bayesseq.sequential import alternatives
-from bayesseq.sequential.adoption.scorecard.learner import PRICE_NOTE
-from bayesseq.sequential.alternatives import ADOPTED, RATES
+from bayesseq.rules.stages.stage import Span
+from bayesseq.rules.words.protocol import aim, instruction
+from bayesseq.sequential import alternatives, summaries
+from bayesseq.sequential.alternatives import ADOPTED, Results
 from bayesseq.sequential.fit import Fit
-from bayesseq.support.errors import InputError
+from bayesseq.support.notes import Notes, apart_from
 
 __all__ = ["study_page"]
 
-type Results = dict[str, xr.Dataset]
 type Tables = dict[str, pd.DataFrame]
 
 _STRATEGIES_SHOWN = 8  # of each kind
 _LONGEST_NAMES = 70  # characters, of all steps together
-_FOREIGN = (
-    "The protocol was not adopted from this fit, so their figures cannot share a page. Get one "
-    "from fit.protocol(), and compare others by name with protocols={...}."
-)
 
 
 def study_page(
@@ -42,105 +37,63 @@ def study_page(
 ) -> Page:
     """Work out whatever was not given, and lay out the tables and plots."""
     protocol = fit.protocol() if protocol is None else protocol
-    if not isinstance(protocol, Protocol) or not protocol.fitted:
-        raise InputError(_FOREIGN)
-    forms = {form: alternatives.variant(fit, protocol, form=form) for form in ("full", "scorecard")}
-    results = _rules(fit, protocol, forms, protocols) | _fronts(fit, protocol, front)
+    forms = alternatives.forms(fit, protocol)
+    results = alternatives.fixed_rules(fit, protocol, forms, protocols)
+    results |= alternatives.fronts(fit, protocol, front)
     cost = float(protocol.performance["expected_cost"].mean())
-    point = tables.at_budget(tables.affordable(results["front"], ci_prob), cost)
+    point = summaries.at_budget(summaries.affordable(results["front"], ci_prob), cost)
     made = _tables(fit, results, point, ci_prob)
     if card := forms["scorecard"]:
-        made |= {"scorecard": card.scorecard(), "price": tables.summarise(card.price, ci_prob)}
-    error = tables.error_of(point)
+        made |= {"scorecard": card.scorecard(), "price": summarise(card.price, ci_prob)}
+    error = summaries.error_of(point)
     compared = _abridged(results["comparison"], [step.name for step in fit.study.steps])
     facts = {
         "fit": fit,
         "spec": fit.study,
         "sample": fit.cohort,
-        "synthetic": is_synthetic(fit.study, fit.cohort),
-        "shape": fit.draws.shape,
         "rule": protocol,
-        "aim": aim(protocol),
+        "aim": aim(protocol.definition),
         "instructions": _instructions(protocol),
         "scorecard": forms["scorecard"],
         "scorecard_instructions": _instructions(forms["scorecard"]),
         "error": error,
         "point": point,
         "comparison": results["comparison"].attrs,
-        "strategies": _strategies(tables.comparison(compared, ci_prob), error),
+        "strategies": _strategies(summaries.comparison(compared, ci_prob), error),
         "numbered": compared is not results["comparison"],
         "points": _points(card),
         "notes": _notes(protocol),
+        "by_risk": _uses_risk(protocol),
         "scorecard_notes": [n for n in _notes(forms["scorecard"]) if n not in protocol.notes],
     }
     shown = _plots(fit, protocol, results | {"comparison": compared}, point, ci_prob)
     return Page("study.html", made, results, shown, facts)
 
 
-def _rules(
-    fit: Fit,
-    protocol: Protocol,
-    forms: Mapping[str, Protocol | None],
-    protocols: Mapping[str, Protocol],
-) -> Results:
-    """The draws of every fixed rule in the report."""
-    request, performance = protocol.definition.request, protocol.performance
-    tested = alternatives.everyone_tested(fit, request.assurance)
-    ours, theirs = tested["prevalence"], performance["prevalence"]
-    same_study = protocol.study == fit.study.model_copy(update={"where": {}})
-    if not same_study or ours.shape != theirs.shape or not np.allclose(ours, theirs, atol=1e-3):
-        raise InputError(_FOREIGN)
-    if ADOPTED in protocols:
-        raise InputError(f"The report itself uses the name {ADOPTED!r}. Choose another.")
-    further = {**protocols, ADOPTED: protocol} if protocols else None
-    comparison = fit.compare(
-        budget=request.budget, fpr_within=request.fpr_within, protocols=further
-    )
-    others = {name: comparison[RATES].sel(strategy=name) for name in protocols}
-    return {
-        "performance": performance,
-        "comparison": comparison,
-        "options": alternatives.options(fit, protocol, tested, others),
-        "assurance_levels": alternatives.assurance_levels(fit, protocol),
-        "forms": alternatives.stacked(
-            fit, "form", {k: p.performance for k, p in forms.items() if p}
-        ),
-        "flow": alternatives.flow(fit, protocol),
-    }
-
-
-def _fronts(fit: Fit, protocol: Protocol, front: xr.Dataset | None) -> Results:
-    if front is not None:
-        tables.error_of(front)
-        tables.check_draws(front, fit.draws.shape, "front")
-        if "budget" in front.dims:
-            return {"front": front}
-    by_budget = {"front": fit.front(fpr_within=protocol.definition.request.fpr_within)}
-    return by_budget if front is None else {**by_budget, "surface": front}
-
-
 def _tables(fit: Fit, results: Results, point: xr.Dataset, ci_prob: float) -> Tables:
     performance, names = results["performance"], [step.name for step in fit.study.steps]
-    counted = partial(tables.rules_per_thousand, prevalence=performance.prevalence, ci_prob=ci_prob)
-    risks = [held_out(fit, step) for step in range(len(names))]
-    cases, options, forms = fit.cohort.outcome == 1, results["options"], results["forms"]
+    counted = partial(
+        summaries.rules_per_thousand, prevalence=performance.prevalence, ci_prob=ci_prob
+    )
+    risks = [fit.pathway.held_out_risks(step) for step in range(len(names))]
+    cases, options, forms = fit.cohort.cases, results["options"], results["forms"]
     made = {
         "options": counted(options, dim="option"),
-        "differences": tables.differences(results["comparison"], ADOPTED, ci_prob),
-        "flow": tables.summarise(results["flow"], ci_prob, "step"),
-        "performance": tables.summarise(performance, ci_prob),
-        "front": tables.summarise(tables.affordable(results["front"], ci_prob), ci_prob, "budget"),
-        "sweet_spot": tables.summarise(results["front"][["sweet_spot"]], ci_prob),
+        "differences": summaries.differences(results["comparison"], ADOPTED, ci_prob),
+        "flow": summarise(results["flow"], ci_prob, "step"),
+        "performance": summarise(performance, ci_prob),
+        "front": summarise(summaries.affordable(results["front"], ci_prob), ci_prob, "budget"),
+        "sweet_spot": summarise(results["front"][["sweet_spot"]], ci_prob),
         "assurance_levels": counted(results["assurance_levels"], dim="assurance"),
-        "comparison": tables.comparison(results["comparison"], ci_prob),
+        "comparison": summaries.comparison(results["comparison"], ci_prob),
         "forms": counted(forms, dim="form"),
-        "thresholds": tables.thresholds(point, names[-1], ci_prob),
+        "thresholds": summaries.thresholds(point, names[-1], ci_prob),
         "accuracy": pd.DataFrame(
             [accuracy(each, ci_prob) for each in risks], pd.Index(names, name="step")
         ),
         "calibration": calibration_groups(risks[-1], ci_prob),
-        "diagnostics": tables.diagnostics(fit.convergence),
-        "patients": tables.characteristics(fit.cohort, {"Cases": cases, "Controls": ~cases}),
+        "diagnostics": diagnostics(fit.convergence),
+        "patients": characteristics(fit.cohort, {"Cases": cases, "Controls": ~cases}),
     }
     return {name: table for name, table in made.items() if len(table)}
 
@@ -170,13 +123,21 @@ def _plots(
 
 
 def _instructions(protocol: Protocol | None) -> list[str]:
-    """Each step's instruction, less a scorecard's sum, which has a table."""
     if protocol is None:
         return []
-    steps = range(steps_used(protocol))
-    return [
-        instruction(protocol, t).removeprefix(f"score = {formula(protocol, t)}; ") for t in steps
-    ]
+    return [instruction(protocol.definition, t) for t in range(protocol.definition.steps_used)]
+
+
+def _uses_risk(protocol: Protocol) -> bool:
+    """Whether any instruction speaks of the risk."""
+    definition = protocol.definition
+    choices = (definition.regions(step) for step in range(definition.steps_used))
+    return any(
+        isinstance(condition, Span) and condition.is_risk
+        for regions in choices
+        for region in regions[1:]
+        for condition in region.conditions
+    )
 
 
 def _points(card: Protocol | None) -> pd.DataFrame | None:
@@ -200,9 +161,9 @@ def _abridged(comparison: xr.Dataset, names: list[str]) -> xr.Dataset:
     return comparison.assign_coords(strategy=strategies).assign_attrs(reference=reference)
 
 
-def _notes(protocol: Protocol | None) -> list[str]:
+def _notes(protocol: Protocol | None) -> Notes:
     """A protocol's notes, less a scorecard's price, which the page states with an interval."""
-    return [note for note in protocol.notes if not note.startswith(PRICE_NOTE)] if protocol else []
+    return apart_from("price", protocol.notes) if protocol else ()
 
 
 def _strategies(strategies: pd.DataFrame, error: str) -> Tables:
@@ -210,6 +171,6 @@ def _strategies(strategies: pd.DataFrame, error: str) -> Tables:
     shown = {}
     for kind, rows in strategies[strategies["kind"] != "protocol"].groupby("kind"):
         whole = rows.index[-1 if kind == "everyone" else 0]  # all tests, in the study's order
-        best = tables.efficient(rows.drop(whole), error, _STRATEGIES_SHOWN - 1)
+        best = summaries.efficient(rows.drop(whole), error, _STRATEGIES_SHOWN - 1)
         shown[str(kind)] = rows.loc[[whole, *best.index]]
     return shown

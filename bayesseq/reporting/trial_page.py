@@ -4,9 +4,10 @@ from functools import partial
 
 import xarray as xr
 
-from bayesseq.reporting import plots, tables
+from bayesseq.evaluation.summaries import characteristics, summarise
+from bayesseq.reporting import plots
 from bayesseq.reporting.plots.owl import by_importance
-from bayesseq.reporting.rendering import Page, Plot, is_synthetic
+from bayesseq.reporting.rendering import Page, Plot, diagnostics
 from bayesseq.rules.treatment import TreatmentRule
 from bayesseq.rules.words.treatment import (
     arm_names,
@@ -16,6 +17,7 @@ from bayesseq.rules.words.treatment import (
     recommendation,
 )
 from bayesseq.support.errors import InputError
+from bayesseq.support.labelled import check_draws
 from bayesseq.treatment.fit import TrialFit
 
 __all__ = ["trial_page"]
@@ -27,9 +29,9 @@ def trial_page(
     fit: TrialFit, rule: TreatmentRule | None, rules: xr.Dataset | None, ci_prob: float
 ) -> Page:
     """Work out whatever was not given, and lay out the tables and plots."""
-    rule, data = fit.rule() if rule is None else rule, fit.data
-    shape = fit.posterior.sizes["chain"], fit.posterior.sizes["draw"]
-    expected = fit.trial.model_copy(update={"where": {}}), fit.convergence, len(data)
+    rule, data = fit.rule() if rule is None else rule, fit.cohort
+    shape = fit.draws.shape
+    expected = fit.trial.without_filters(), fit.convergence, len(data)
     if not isinstance(rule, TreatmentRule) or expected != (
         rule.trial,
         rule.convergence,
@@ -39,18 +41,18 @@ def trial_page(
     rules = fit.owl_rules() if rules is None else rules
     if getattr(rules, "attrs", {}).get("kernel") != "linear":
         raise InputError('rules must come from fit.owl_rules(kernel="linear").')
-    tables.check_draws(rules, shape, "rules")
+    check_draws(rules, shape, "rules")
     results = {"performance": rule.performance, "rules": rules, "importance": fit.importance()}
 
     control, treatment = arm_names(rule)
     groups = {"Treatment": data.treated, "Control": ~data.treated}
-    importance = tables.summarise(results["importance"], ci_prob, "covariate")
+    importance = summarise(results["importance"], ci_prob, "covariate")
     made = {
-        "performance": tables.summarise(rule.performance, ci_prob),
+        "performance": summarise(rule.performance, ci_prob),
         "importance": importance.sort_values("importance", ascending=False),
-        "coefficients": tables.summarise(rules[["coefficient"]], ci_prob, "covariate"),
-        "diagnostics": tables.diagnostics(fit.convergence),
-        "patients": tables.characteristics(data, groups),
+        "coefficients": summarise(rules[["coefficient"]], ci_prob, "covariate"),
+        "diagnostics": diagnostics(fit.convergence),
+        "patients": characteristics(data, groups),
     }
 
     ranked, rows = by_importance(fit), min(rules.sizes["covariate"], _COEFFICIENTS_SHOWN)
@@ -69,17 +71,15 @@ def trial_page(
         "fit": fit,
         "spec": fit.trial,
         "sample": data,
-        "synthetic": is_synthetic(fit.trial, data),
-        "shape": shape,
         "rule": rule,
         "recommendation": recommendation(rule),
         "finding": finding(rule),
         "outcome_name": outcome_name(rule),
         "control": control,
         "treatment": treatment,
-        "level": "percent" if data.binary else f"z,.{digits}f",
-        "change": "points" if data.binary else f"+z,.{digits}f",
-        "spread": "percent" if data.binary else f"z,.{digits + 1}f",
+        "level": "percent" if data.outcome.binary else f"z,.{digits}f",
+        "change": "points" if data.outcome.binary else f"+z,.{digits}f",
+        "spread": "percent" if data.outcome.binary else f"z,.{digits + 1}f",
         "alike": float(rules["share_treated"].isin([0, 1]).mean()),
     }
     return Page("trial.html", made, results, shown, facts)

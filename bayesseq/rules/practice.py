@@ -10,8 +10,10 @@ import numpy as np
 from bayesseq.cohort import Column, Study
 from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key
 from bayesseq.evaluation.paths import ACTIONS, REFER, RULE_OUT, TEST
-from bayesseq.rules.protocol import Definition, Protocol
-from bayesseq.rules.stages.points import COMPARISONS, Clauses, Condition, CutoffStage
+from bayesseq.rules.protocol import Protocol
+from bayesseq.rules.protocol_definition import Definition
+from bayesseq.rules.stages import CutoffStage
+from bayesseq.rules.stages.conditions import COMPARISONS, Clauses, Condition
 from bayesseq.support.errors import InputError
 from bayesseq.support.messages import listing, quoted, suggest
 from bayesseq.support.records import refuse_unknown_keys
@@ -84,7 +86,7 @@ def practice(
     columns = tuple(_column(ordered, name, stated, listed.get(name)) for name in ordered.columns)
     stages: list[CutoffStage] = []
     for name, rule in rules.items():
-        if stages and TEST not in stages[-1](stages[-1].cells(columns))[0]:
+        if stages and TEST not in stages[-1].actions(columns):
             raise InputError(
                 f"No patient reaches {quoted(name)}: the step before it decides everyone. "
                 "Leave it out, or change that step."
@@ -261,13 +263,13 @@ def _fault(stage: CutoffStage, columns: tuple[Column, ...], last: bool) -> str:
     for clause in (*stage.refer, *stage.rule_out):
         if not np.all([condition(cells) for condition in clause], axis=0).any():
             return "no value can meet one of its conditions. Check the order of the cut-offs."
-    used = {part.column for part in stage.parts}
-    if len(used) == 1 and np.all(stage.holds(cells), axis=0).any():
+    if len(stage.used) == 1 and np.all(stage.holds(cells), axis=0).any():
         return (
-            f"some values of {quoted(columns[used.pop()].name)} are both ruled out and referred. "
+            f"some values of {quoted(columns[stage.used[0]].name)} are both ruled out and "
+            f"referred. "
             "Check the order of the cut-offs."
         )
-    if last and TEST in stage(cells)[0]:
+    if last and TEST in stage.actions(columns):
         return (
             'it is the last step, but leaves some patients undecided. Add "otherwise": "refer" or '
             '"rule_out", or give a rule for a later step.'

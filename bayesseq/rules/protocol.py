@@ -1,45 +1,38 @@
 """A sequential protocol, adopted from a fit or stated as today's practice."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from pydantic import Field, model_validator
 
-from bayesseq.cohort import Coding, Column, Study, TableSource, encode, read_table
+from bayesseq.cohort import Column, Study, TableSource, encode, read_table
 from bayesseq.cohort.reading.levels import read_levels
 from bayesseq.cohort.reading.tables import column_if_present
-from bayesseq.cohort.study import Amount, Number, Proportion
-from bayesseq.evaluation.paths import ACTIONS, Paths, decisions, follow
-from bayesseq.features.basis import Basis
-from bayesseq.rules.saving import write_json
-from bayesseq.rules.stages.points import CardStage, CutoffStage
-from bayesseq.rules.stages.risk import Part, RiskStage
-from bayesseq.rules.words.protocol import conditions, describe, steps_used
-from bayesseq.rules.words.spans import card_rows
-from bayesseq.support.arrays import Bools, Floats
+from bayesseq.evaluation.paths import ACTIONS, Paths, decisions, follow_results
+from bayesseq.rules.protocol_definition import Definition
+from bayesseq.rules.rule import Rule
+from bayesseq.rules.words.protocol import describe
+from bayesseq.rules.words.regions import conditions
+from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.convergence import MIN_ESS, Convergence
 from bayesseq.support.errors import InputError
-from bayesseq.support.files import PathLike
 from bayesseq.support.messages import name_cells, quoted, warn
-from bayesseq.support.records import Record
+from bayesseq.support.notes import Notes
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from bayesseq.evaluation.protocols import Evaluation
 
-__all__ = ["Counts", "Definition", "Price", "Protocol", "Request", "Stage", "by_draw"]
+__all__ = ["LOTTERY", "Protocol", "by_draw"]
 
 LOTTERY = Column(name="lottery", kind="numeric")
 _WILD = 10  # times the width of the training range, beyond its ends
 _NO_CARD = 'This protocol is not a scorecard. Ask for one with fit.protocol(form="scorecard").'
-
-type Stage = Annotated[RiskStage | CardStage | CutoffStage, Field(discriminator="kind")]
 
 
 class _Unsampled(Convergence):
@@ -49,84 +42,8 @@ class _Unsampled(Convergence):
         return "Nothing was sampled."
 
 
-class Request(Record):
-    """What was asked of the protocol."""
-
-    budget: Number | None = None
-    max_reach: dict[str, Number] | None = None
-    assurance: Proportion = 0.9
-    fpr_within: Annotated[Amount, Field(lt=1)] = 0.01
-    form: Literal["full", "scorecard"] = "full"
-    lottery: bool = False
-
-    @model_validator(mode="after")
-    def _one_limit(self) -> Self:
-        if self.budget is not None and self.max_reach is not None:
-            raise InputError("Give budget or max_reach, not both.")
-        return self
-
-
-class Counts(Part):
-    """The training patients' leave-one-out results, averaged over any imputations."""
-
-    caught: float = 0.0
-    missed: float = 0.0
-    false_alarms: float = 0.0
-    cleared: float = 0.0
-
-
-class Price(Part):
-    """A scorecard's measures less those of the full protocol, under each draw."""
-
-    tpr: tuple[float, ...]
-    fpr: tuple[float, ...]
-    expected_cost: tuple[float, ...]
-
-
-class Definition(Part):
-    """Everything that a protocol's file holds. None of it is a patient's row.
-
-    A stated practice has only a study, columns and stages.
-
-    Attributes
-    ----------
-    assured_by_model, assured_by_outcomes
-        The probability that the accuracy target is met, from the draws of the risk and from
-        `counts`.
-    shape, draws
-        (chains, draws), and the rule's performance under each draw; ``reach`` runs over the
-        later steps within each draw.
-    """
-
-    study: Study
-    columns: tuple[Column, ...]
-    stages: tuple[Stage, ...]
-    coding: Coding | None = None
-    request: Request = Request()
-    counts: Counts = Counts()
-    assured_by_model: float = 0.0
-    assured_by_outcomes: float = 0.0
-    convergence: Convergence | None = None
-    notes: tuple[str, ...] = ()
-    shape: tuple[int, int] = (0, 0)
-    draws: dict[str, tuple[float, ...]] = Field(default_factory=dict)
-    price: Price | None = None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if len(self.stages) != len(self.study.steps):
-            raise ValueError("there must be one stage for each step")
-        if tuple(column.name for column in self.columns) != self.study.columns:
-            raise ValueError("the columns are not the study's")
-        for stage, own in zip(self.stages, self.study.step_columns, strict=True):
-            known = self.columns[: own[-1] + 1]
-            if not isinstance(stage, RiskStage) and not all(p.fits(known) for p in stage.parts):
-                raise ValueError("a step reads a column or level that it does not have")
-        return self
-
-
 @dataclass(frozen=True, repr=False)
-class Protocol:
+class Protocol(Rule):
     """One fixed rule for a clinic to follow, and how it is expected to perform.
 
     Get one from `Fit.protocol`, `bayesseq.practice` or `bayesseq.load`. Printing it gives the rule
@@ -143,7 +60,15 @@ class Protocol:
         return self.definition.study
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def spec(self) -> Study:
+        return self.study
+
+    @property
+    def content(self) -> Definition:
+        return self.definition
+
+    @property
+    def notes(self) -> Notes:
         """What a reader should know before adopting the protocol."""
         return self.definition.notes
 
@@ -156,7 +81,7 @@ class Protocol:
     @property
     def fitted(self) -> bool:
         """Whether the protocol came from a fit, and so has a `performance` of its own."""
-        return bool(self.definition.draws)
+        return self.definition.fitted
 
     @cached_property
     def performance(self) -> "xr.Dataset":
@@ -185,18 +110,17 @@ class Protocol:
         or a level), then the `action` to take under each condition. A step that needs no sum has
         only actions.
         """
+        definition = self.definition
         rows: list[tuple[str, str, float, str]] = []
-        for at in range(steps_used(self)):
-            stage, name = self.definition.stages[at], self.study.steps[at].name
-            if isinstance(stage, RiskStage):
+        for at, step in enumerate(self.study.steps[: definition.steps_used]):
+            if not definition.stages[at].on_paper:
                 raise InputError(_NO_CARD)
-            if isinstance(stage, CardStage) and len(stage.card.points) > 1:
-                rows += [
-                    (name, f"{column} is {level}" if level else f"{column}, per unit", points, "")
-                    for column, level, points in card_rows(stage.card, self.definition.columns)
-                ]
-            found = conditions(self, at).items()
-            rows += [(name, text, np.nan, ACTIONS[action]) for action, text in found]
+            rows += [
+                (step.name, f"{column} is {level}" if level else f"{column}, per unit", points, "")
+                for column, level, points in definition.items(at)
+            ]
+            found = sorted(conditions(definition.regions(at)).items())
+            rows += [(step.name, text, np.nan, ACTIONS[action]) for action, text in found]
         return pd.DataFrame(rows, columns=["step", "item", "points", "action"])
 
     def decide(self, patients: TableSource) -> pd.DataFrame:
@@ -215,10 +139,11 @@ class Protocol:
         """
         self.convergence.warn()
         table = read_table(patients, self.study.columns)
-        values = self.encode(table)
-        if isinstance(first := self.definition.stages[0], RiskStage):
-            _warn_if_wild(first.score.basis, values, table.index)
-        return decisions(self.study, self.paths(values), table.index)
+        values = self._results(table)
+        _warn_if_wild(
+            self.definition.stages[0].usual_ranges, self.definition.columns, values, table.index
+        )
+        return decisions(self.study, *self._follow(values, self._lottery(table)), table.index)
 
     def evaluate(
         self,
@@ -246,52 +171,49 @@ class Protocol:
         from bayesseq.evaluation.protocols import evaluate
 
         self.convergence.warn()
-        return evaluate(self, data, by, ci_prob, prevalence)
+        steps, coding = self.definition.steps_used, self.definition.coding
+        return evaluate(self.study, steps, coding, self.follow, data, by, ci_prob, prevalence)
 
-    def encode(self, table: pd.DataFrame) -> Floats:
-        """The table's values, as `paths` takes them."""
-        values = self._results(table)
+    def follow(self, table: pd.DataFrame) -> tuple[Paths, Floats]:
+        """The paths of a table's patients through the steps, and their last risks."""
+        return self._follow(self._results(table), self._lottery(table))
+
+    @property
+    def uses_lottery(self) -> bool:
+        """Whether `decide` needs a ``lottery`` column."""
+        return any(stage.uses_lottery for stage in self.definition.stages)
+
+    def describe(self, ci_prob: float = 0.9) -> str:
+        return describe(self.definition, ci_prob)
+
+    def _follow(self, values: Floats, lottery: Floats | None) -> tuple[Paths, Floats]:
+        def act(step: int, patients: Ints) -> tuple[Ints, Floats]:
+            numbers = None if lottery is None else lottery[patients]
+            return self.definition.stages[step].act(values[patients], numbers)
+
+        return follow_results(self.study, values, act)
+
+    def _lottery(self, table: pd.DataFrame) -> Floats | None:
         if not self.uses_lottery:
-            return values
-        numbers = encode(table, [LOTTERY])
+            return None
+        numbers = encode(table, [LOTTERY])[:, 0]
         if not np.all((numbers >= 0) & (numbers <= 1)):
             raise InputError(
                 "This protocol tests a share of patients by lottery. Add a column 'lottery' with "
                 "a random number from 0 to 1 for every patient, drawn once and kept."
             )
-        return np.hstack([values, numbers])
-
-    def paths(self, values: Floats) -> Paths:
-        """Follow encoded patients through the steps."""
-        return follow(self.study, values, lambda step, rows: self.definition.stages[step](rows))
-
-    @property
-    def uses_lottery(self) -> bool:
-        """Whether `decide` needs a ``lottery`` column."""
-        first = self.definition.stages[0]
-        if isinstance(first, CutoffStage):
-            return False
-        return any((first.bands if isinstance(first, CardStage) else first.bands[0]).tested)
-
-    def save(self, path: PathLike) -> None:
-        """Write the protocol as JSON, which `bayesseq.load` reads without PyMC."""
-        write_json(path, self.KIND, self.definition)
-
-    def describe(self, ci_prob: float = 0.9) -> str:
-        """The rule and its performance in words, with intervals of probability `ci_prob`."""
-        return describe(self, ci_prob)
-
-    def __repr__(self) -> str:
-        return self.describe()
+        return numbers
 
     def _results(self, table: pd.DataFrame) -> Floats:
         """Read the columns that the rule uses. A rule on paper does not ask for the others."""
-        columns, first = self.definition.columns, self.study.steps[0].columns
-        used: set[int] = set()
-        for stage in self.definition.stages:
-            if isinstance(stage, RiskStage):
-                return encode(table, columns, required=first)
-            used |= {part.column for part in stage.parts}
+        columns, stages, first = (
+            self.definition.columns,
+            self.definition.stages,
+            self.study.steps[0].columns,
+        )
+        if not all(stage.on_paper for stage in stages):
+            return encode(table, columns, required=first)
+        used = {column for stage in stages for column in stage.used}
         values = np.zeros((len(table), len(columns)))
         values[:, sorted(used)] = encode(table, [columns[at] for at in sorted(used)], first)
         for own in self.study.step_columns:
@@ -317,10 +239,14 @@ def by_draw(
     return over_draws(shape, variables, {"later_step": later} if later else {}, convergence.attrs())
 
 
-def _warn_if_wild(basis: Basis, values: Floats, index: pd.Index) -> None:
+def _warn_if_wild(
+    ranges: Sequence[tuple[float, float]],
+    columns: Sequence[Column],
+    values: Floats,
+    index: pd.Index,
+) -> None:
     """Point out values, such as -999, that are likelier to be codes or in other units."""
-    for column, scale, own in zip(basis.columns, basis.scales, values.T, strict=False):
-        ends = scale.knots or (scale.centre - 3 * scale.spread, scale.centre + 3 * scale.spread)
+    for column, ends, own in zip(columns, ranges, values.T, strict=False):
         room = _WILD * (ends[-1] - ends[0])
         wild = (own < ends[0] - room) | (own > ends[-1] + room)
         if room and not column.levels and wild.any():

@@ -8,11 +8,12 @@ from pydantic import BaseModel, ValidationError
 
 from bayesseq.support.errors import InputError
 from bayesseq.support.files import PathLike, replacing
+from bayesseq.support.migrations import notes_with_topics
 
 __all__ = ["FORMAT", "FORMAT_VERSION", "parse", "read_json", "write_json"]
 
 FORMAT = "bayesseq-rule"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_json(path: PathLike, kind: str, content: BaseModel) -> None:
@@ -35,9 +36,23 @@ def read_json(path: PathLike) -> tuple[str, dict[str, Any]]:
     match document:
         case {"format": "bayesseq-rule", "format_version": int(number)} if number > FORMAT_VERSION:
             raise InputError(f"{path} was saved by a newer bayesseq; upgrade to open it.")
+        case {
+            "format": "bayesseq-rule",
+            "format_version": 1,
+            "kind": str(kind),
+            "content": dict(old),
+        }:
+            return kind, _from_version_1(old)
         case {"format": "bayesseq-rule", "kind": str(kind), "content": dict(content)}:
             return kind, content
     raise InputError(f"{path} is not a protocol or rule saved by bayesseq.")
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Whatever is not as version 1 wrote it is left for `parse` to refuse."""
+    if isinstance(notes := content.get("notes"), list):
+        content["notes"] = notes_with_topics(notes)
+    return content
 
 
 def parse[M: BaseModel](model: type[M], content: dict[str, Any], path: PathLike) -> M:

@@ -1,25 +1,22 @@
 """An adopted treatment rule: applied, evaluated and saved without PyMC."""
 
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
-from pydantic import model_validator
+from pydantic import BaseModel
 from scipy.special import ndtr, ndtri
 
-from bayesseq.cohort import Coding, Column, TableSource, Trial, encode, read_table
+from bayesseq.cohort import TableSource, Trial, encode, read_table
 from bayesseq.cohort.reading.tables import column_if_present
 from bayesseq.evaluation.doubly_robust import net_benefit
 from bayesseq.evaluation.treatment import observed_performance, try_out
-from bayesseq.rules.saving import write_json
-from bayesseq.rules.stages.boundary import MEASURES, Boundary, EffectCurve, Evidence
-from bayesseq.rules.stages.risk import Part
+from bayesseq.rules.rule import Rule
+from bayesseq.rules.treatment_definition import MEASURES, TreatmentDefinition
 from bayesseq.rules.words.treatment import describe
 from bayesseq.support.arrays import Floats
-from bayesseq.support.convergence import Convergence
 from bayesseq.support.errors import InputError
-from bayesseq.support.files import PathLike
-from bayesseq.support.intervals import interval, tails
+from bayesseq.support.intervals import tails
 from bayesseq.support.messages import listing, warn
 
 if TYPE_CHECKING:
@@ -27,10 +24,8 @@ if TYPE_CHECKING:
 
 __all__ = ["TreatmentRule"]
 
-_FEWEST_DIFFERING = 20  # an interval that rests on fewer patients is too narrow to confirm a gain
 
-
-class TreatmentRule(Part):
+class TreatmentRule(Rule, TreatmentDefinition):
     """Which arm each patient should get, and how well that should do.
 
     Attributes
@@ -49,54 +44,13 @@ class TreatmentRule(Part):
 
     KIND: ClassVar[str] = "treatment_rule"
 
-    trial: Trial
-    arm_labels: tuple[str, str]
-    coding: Coding
-    boundary: Boundary
-    curve: EffectCurve
-    evidence: Evidence
-    convergence: Convergence
-    notes: tuple[str, ...] = ()
+    @property
+    def spec(self) -> Trial:
+        return self.trial
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.boundary.basis.columns != self.curve.basis.columns:
-            raise ValueError("the boundary and the effect are of different columns")
+    @property
+    def content(self) -> BaseModel:
         return self
-
-    @property
-    def columns(self) -> tuple[Column, ...]:
-        """The covariates, as they were read in training."""
-        return self.curve.basis.columns
-
-    @property
-    def kernel(self) -> Literal["constant", "linear", "gaussian"]:
-        """The form of the rule."""
-        if not self.boundary.used:
-            return "constant"
-        return "gaussian" if self.boundary.centres else "linear"
-
-    @property
-    def uses(self) -> tuple[str, ...]:
-        """The covariates on which the arm depends, most important first."""
-        return tuple(self.columns[position].name for position in self.boundary.used)
-
-    @property
-    def constant_arm(self) -> str:
-        """The arm that is better for everyone to get, if all must get the same."""
-        return self.arm_labels[self.evidence.constant_treats]
-
-    @property
-    def verdict(self) -> Literal["alike", "promising", "confirmed"]:
-        """Whether to treat everyone alike and, if not, whether the gain is established.
-
-        It is "confirmed" when the cross-fitted gain's 90% interval lies above zero.
-        """
-        if self.kernel == "constant":
-            return "alike"
-        lower = np.quantile(self.evidence.draws["gain_over_constant"], 0.05)
-        enough = self.evidence.differing >= _FEWEST_DIFFERING
-        return "confirmed" if lower > 0 and enough else "promising"
 
     @property
     def coefficients(self) -> pd.Series:
@@ -124,11 +78,6 @@ class TreatmentRule(Part):
             attrs={"verdict": self.verdict, **self.convergence.attrs()},
         )
 
-    def summary(self, ci_prob: float = 0.9) -> pd.DataFrame:
-        """The `mean` of each measure of `performance`, and its `lower` and `upper` bounds."""
-        draws = np.array([self.evidence.draws[name] for name in MEASURES])
-        return pd.DataFrame(interval(draws.T, ci_prob).T, MEASURES, ["mean", "lower", "upper"])
-
     def decide(self, patients: TableSource, ci_prob: float = 0.9) -> pd.DataFrame:
         """Give each patient an arm.
 
@@ -144,12 +93,13 @@ class TreatmentRule(Part):
         self.convergence.warn()
         table = read_table(patients, self.trial.covariates)
         values = self.boundary.read(table)
-        arm = pd.array(self.arm_labels, dtype="str").take((self.boundary.score(values) > 0) * 1)
+        arm = pd.array(self.arm_labels, dtype="str").take(self.boundary.act(values)[0])
         effect, sd = self.curve.moments(self._with_unused(values, table))
         bounds = np.array([effect, effect - width * sd, effect + width * sd])
         effect, lower, upper = np.clip(bounds, -1, 1) if self.coding.binary else bounds
-        better = ndtr(net_benefit(self.trial, bounds[0]) / np.maximum(sd, 1e-150))
-        better = better.round(4)  # the approximation says nothing of the far tails
+        better = self.prob_better(bounds[0], sd).round(
+            4
+        )  # the approximation says nothing of the far tails
         result = {"arm": arm, "effect": effect, "effect_lower": lower, "effect_upper": upper}
         return pd.DataFrame({**result, "prob_better": better}, index=table.index)
 
@@ -184,17 +134,24 @@ class TreatmentRule(Part):
         tail = tails(ci_prob)[1]
         self.convergence.warn()
         tried = try_out(
-            self.boundary, self.trial, self.arm_labels, self.coding, patients, propensity, by
+            self.boundary.treats,
+            self.uses,
+            self.trial,
+            self.arm_labels,
+            self.coding,
+            patients,
+            propensity,
+            by,
         )
         return observed_performance(tried, self.evidence.constant_treats, by, tail)
-
-    def save(self, path: PathLike) -> None:
-        """Write the rule as JSON, which holds no patient's row."""
-        write_json(path, self.KIND, self)
 
     def describe(self, ci_prob: float = 0.9) -> str:
         """The rule and its evidence in plain words."""
         return describe(self, ci_prob)
+
+    def prob_better(self, effect: Floats, sd: Floats) -> Floats:
+        """The probability of a net benefit, given the moments of the `curve`."""
+        return ndtr(net_benefit(self.trial, effect) / np.maximum(sd, 1e-150))
 
     def _with_unused(self, values: Floats, table: pd.DataFrame) -> Floats:
         """Fill in the covariates that bear on the effect alone."""
@@ -207,8 +164,3 @@ class TreatmentRule(Part):
         if absent:
             warn(f"The table lacks {listing(absent)}, so it gets arms but no estimates of effects.")
         return values
-
-    def __str__(self) -> str:
-        return self.describe()
-
-    __repr__ = __str__

@@ -1,4 +1,4 @@
-"""Draws of what the report says of fixed rules, beyond a protocol's own performance."""
+"""What a protocol is weighed against, and its flow of patients, as draws."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +9,9 @@ import xarray as xr
 
 from bayesseq.dual import REFERRED, TPR
 from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST
-from bayesseq.rules.protocol import Protocol, Request
+from bayesseq.rules.protocol import Protocol
+from bayesseq.rules.protocol_definition import Request
+from bayesseq.sequential import summaries
 from bayesseq.sequential.adoption.adopt import family_for
 from bayesseq.sequential.adoption.assurance import assured_rule
 from bayesseq.sequential.any_protocol import followed
@@ -17,23 +19,20 @@ from bayesseq.sequential.fit import Fit
 from bayesseq.sequential.pathway import Pathway
 from bayesseq.sequential.performance import draw_outcomes, performance_arrays
 from bayesseq.support.errors import InputError
-from bayesseq.support.labelled import over_draws
+from bayesseq.support.labelled import check_draws, over_draws
 from bayesseq.support.threads import single_blas_thread
 
-__all__ = [
-    "ADOPTED",
-    "RATES",
-    "assurance_levels",
-    "everyone_tested",
-    "flow",
-    "options",
-    "stacked",
-    "variant",
-]
+__all__ = ["ADOPTED", "Results", "fixed_rules", "flow", "forms", "fronts"]
 
 ADOPTED = "This protocol"
 RATES = ["tpr", "fpr", "expected_cost"]
 _ASSURANCES = (0.5, 0.8, 0.9, 0.95)
+_FOREIGN = (
+    "The protocol was not adopted from this fit, so their figures cannot share a page. Get one "
+    "from fit.protocol(), and compare others by name with protocols={...}."
+)
+
+type Results = dict[str, xr.Dataset]
 
 
 def variant(fit: Fit, protocol: Protocol, **changes: Any) -> Protocol | None:
@@ -68,7 +67,7 @@ def options(
 
     rules = [(ADOPTED, protocol.performance), *others.items()]
     rules += [("Every test for everyone", tested), ("Refer everyone, untested", untested(1.0))]
-    if fit.study.max_fpr is not None:
+    if not fit.study.target.rules_out:
         rules.append(("Refer no one", untested(0.0)))
     names, draws = zip(*rules, strict=True)
     if len(set(names)) < len(names):
@@ -113,3 +112,51 @@ def flow(fit: Fit, protocol: Protocol) -> xr.Dataset:
         {"step": [step.name for step in protocol.study.steps]},
         fit.convergence.attrs(),
     )
+
+
+def fixed_rules(
+    fit: Fit,
+    protocol: Protocol,
+    forms: Mapping[str, Protocol | None],
+    protocols: Mapping[str, Protocol],
+) -> Results:
+    """The draws of every fixed rule in the report."""
+    request, performance = protocol.definition.request, protocol.performance
+    tested = everyone_tested(fit, request.assurance)
+    ours, theirs = tested["prevalence"], performance["prevalence"]
+    same_study = protocol.study == fit.study.without_filters()
+    if not same_study or ours.shape != theirs.shape or not np.allclose(ours, theirs, atol=1e-3):
+        raise InputError(_FOREIGN)
+    if ADOPTED in protocols:
+        raise InputError(f"The report itself uses the name {ADOPTED!r}. Choose another.")
+    further = {**protocols, ADOPTED: protocol} if protocols else None
+    comparison = fit.compare(
+        budget=request.budget, fpr_within=request.fpr_within, protocols=further
+    )
+    others = {name: comparison[RATES].sel(strategy=name) for name in protocols}
+    return {
+        "performance": performance,
+        "comparison": comparison,
+        "options": options(fit, protocol, tested, others),
+        "assurance_levels": assurance_levels(fit, protocol),
+        "forms": stacked(fit, "form", {k: p.performance for k, p in forms.items() if p}),
+        "flow": flow(fit, protocol),
+    }
+
+
+def fronts(fit: Fit, protocol: Protocol, front: xr.Dataset | None) -> Results:
+    """A `front` over budgets, and the one given as a `surface` if it is over shares."""
+    if front is not None:
+        summaries.error_of(front)
+        check_draws(front, fit.draws.shape, "front")
+        if "budget" in front.dims:
+            return {"front": front}
+    by_budget = {"front": fit.front(fpr_within=protocol.definition.request.fpr_within)}
+    return by_budget if front is None else {**by_budget, "surface": front}
+
+
+def forms(fit: Fit, protocol: Protocol) -> dict[str, Protocol | None]:
+    """A protocol of this fit in each form that can meet its request."""
+    if not isinstance(protocol, Protocol) or not protocol.fitted:
+        raise InputError(_FOREIGN)
+    return {form: variant(fit, protocol, form=form) for form in ("full", "scorecard")}

@@ -8,7 +8,8 @@ import pandas as pd
 
 from bayesseq.cohort.reading.labels import name_key
 from bayesseq.evaluation.paths import TEST, Paths
-from bayesseq.rules.protocol import Protocol, Request
+from bayesseq.rules.protocol import Protocol
+from bayesseq.rules.protocol_definition import Request
 from bayesseq.rules.stages.risk import RiskStage
 from bayesseq.sequential.adoption.adopt import family_for
 from bayesseq.sequential.adoption.scorecard.learner import CardPathway
@@ -34,7 +35,7 @@ def followed(pathway: Pathway, protocol: Protocol) -> Followed:
     if not isinstance(protocol, Protocol):
         raise InputError(f"Expected a protocol, not {type(protocol).__name__}.")
     problem = Programmes(pathway.risk.cohort.study, _costs(pathway, protocol))
-    paths = _held_out(pathway, protocol) or protocol.paths(protocol.encode(_table(pathway)))
+    paths = _held_out(pathway, protocol) or protocol.follow(_table(pathway))[0]
     if np.any(paths.action == TEST):
         raise InputError(
             "The protocol cannot decide every patient of this fit. Check that its columns and "

@@ -9,7 +9,8 @@ import xarray as xr
 from bayesseq.cohort import Study
 from bayesseq.dual import FPR, TPR
 from bayesseq.evaluation.paths import Paths
-from bayesseq.rules.protocol import Protocol, Request
+from bayesseq.rules.protocol import Protocol
+from bayesseq.rules.protocol_definition import Request
 from bayesseq.sequential.adoption.adopt import family_for
 from bayesseq.sequential.adoption.candidates import Candidate, Family
 from bayesseq.sequential.any_protocol import followed
@@ -67,8 +68,8 @@ def compare(
     }
     rng = np.random.default_rng([risk.seed, 1])
     for rate, members in (
-        ("tpr", risk.cohort.outcome.sum()),
-        ("fpr", (1 - risk.cohort.outcome).sum()),
+        ("tpr", risk.cohort.cases.sum()),
+        ("fpr", (~risk.cohort.cases).sum()),
     ):
         # Where few patients are treated differently the bootstrap is too sure: allow half of one
         # unseen patient each way.
@@ -78,8 +79,11 @@ def compare(
     arrays["cost_difference"] = arrays["expected_cost"] - arrays["expected_cost"][:, [reference]]
     # A rule that buys accuracy by missing the target is not the best, nor near it.
     problem = problems[0]
-    error = arrays["fpr_difference"] if problem.rules_out else -arrays["tpr_difference"]
-    on_target = problem.lapse(outcomes).mean(axis=0) <= problem.allowance + 0.01
+    error = arrays["fpr_difference"] if problem.target.rules_out else -arrays["tpr_difference"]
+    on_target = (
+        problem.target.lapse(outcomes[..., TPR], outcomes[..., FPR]).mean(axis=0)
+        <= problem.target.allowance + 0.01
+    )
     on_target[reference] = True
     best = error[:, on_target].min(axis=1, keepdims=True)
     arrays["near_best"] = ((error <= best + margin) & on_target).astype(np.int8)
@@ -114,11 +118,14 @@ def _name(study: Study, steps: Steps, taken: Mapping[str, object]) -> str:
 def _on_target(family: Family) -> Candidate:
     """The boldest rule that meets the target on average, so that strategies compare fairly."""
     problem = family.problem
-    low, high, best = 0.0, min(2 * problem.allowance, 1.0), family(0.0)
+    low, high, best = 0.0, min(2 * problem.target.allowance, 1.0), family(0.0)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         candidate = family(middle)
-        if problem.lapse(candidate.outcomes) <= problem.allowance:
+        if (
+            problem.target.lapse(candidate.outcomes[TPR], candidate.outcomes[FPR])
+            <= problem.target.allowance
+        ):
             low, best = middle, candidate
         else:
             high = middle

@@ -1,5 +1,6 @@
 """What each draw's own cut-offs do with patients, along one column."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -8,15 +9,15 @@ import xarray as xr
 from scipy.special import logit
 
 from bayesseq.dual import Layout
-from bayesseq.evaluation.paths import ACTIONS
-from bayesseq.posterior.draws import map_blocks
-from bayesseq.reporting import tables
+from bayesseq.evaluation.paths import ACTIONS, REFER, follow
+from bayesseq.posterior.draws import Arrays
+from bayesseq.sequential import summaries
 from bayesseq.sequential.fit import Fit
 from bayesseq.sequential.pathway import step_draws
 from bayesseq.sequential.projection import Projection
 from bayesseq.sequential.risk import CompletedTable
 from bayesseq.support.arrays import Floats, Ints
-from bayesseq.support.threads import single_blas_thread
+from bayesseq.support.labelled import check_draws
 
 __all__ = ["action_shares", "leading_column"]
 
@@ -40,9 +41,9 @@ def action_shares(fit: Fit, point: xr.Dataset, column: int) -> pd.DataFrame:
 
     Rows are groups of patients, indexed by their mean value of the column.
     """
-    tables.check_draws(point, fit.draws.shape, "front")
+    check_draws(point, fit.draws.shape, "front")
     step = next(t for t, own in enumerate(fit.study.step_columns) if column in own)
-    cuts = logit(list(tables.threshold_draws(point, "").values()))
+    cuts = logit(list(summaries.threshold_draws(point, "").values()))
     lower, upper = np.vstack([cuts[:-1:2], cuts[-1]]), np.vstack([cuts[1::2], cuts[-1]])
     patients, last = len(fit.cohort), len(fit.study.steps) - 1
     group = _groups(fit, column, int(np.clip(patients // _GROUP_SIZE, 2, _MOST_GROUPS)))
@@ -50,26 +51,37 @@ def action_shares(fit: Fit, point: xr.Dataset, column: int) -> pd.DataFrame:
 
     def count(
         table: CompletedTable, steps: list[Projection], layout: Layout, block: Ints
-    ) -> Floats:
+    ) -> Arrays:
         log_odds, weights, _ = step_draws(table, steps, block, held_out=True)
-        going_on = weights
-        for t in range(step + 1):
+        chance = np.random.default_rng([fit.seed, 6, block[0]]).random(weights.shape)
+
+        def act(t: int, cells: Ints) -> Ints:
             ends = np.array([lower[t, block], upper[t, block]])
             if t < min(layout.discrete, last):
-                low, high = _shares_below(ends, log_odds[t], weights, layout.group[t])
+                below = chance < _shares_below(ends, log_odds[t], weights, layout.group[t])
             else:
-                low, high = 1.0 * (log_odds[t] < ends[..., None])
-            taken = going_on * [low, high - low, 1 - high]
-            going_on = taken[1]
-        own = group[table.number * patients :][:patients]
-        return np.array([np.bincount(own, each.sum(axis=0), len(sizes)) for each in taken])
+                below = log_odds[t] < ends[..., None]
+            return (REFER - below.sum(axis=0)).ravel()[cells]
 
-    totals, stride = np.zeros((len(ACTIONS), len(sizes))), max(1, cuts.shape[1] // _DRAWS)
-    with single_blas_thread():
-        for table in fit.draws.tables():
-            layout = fit.pathway.layout(table.number)
-            work = partial(count, table, fit.pathway.projections(table), layout)
-            totals += sum(map_blocks(work, table.draws[::stride], patients, "Following draws"))
+        paths = follow(act, step + 1, weights.size)
+        cell = (
+            paths.action.reshape(weights.shape) * np.int64(len(sizes))
+            + group[fit.draws.rows(table.number)]
+        )
+        reached = weights * (paths.step == step).reshape(weights.shape)
+        size = len(ACTIONS) * len(sizes)
+        return {
+            "totals": np.array(
+                [np.bincount(*draw, size) for draw in zip(cell, reached, strict=True)]
+            )
+        }
+
+    def work_on(number: int) -> Callable[[Ints], Arrays]:
+        table = fit.draws.table(number)
+        return partial(count, table, fit.pathway.projections(table), fit.pathway.layout(number))
+
+    by_draw = fit.draws.map(work_on, "Following draws", most=_DRAWS)["totals"]
+    totals = by_draw.sum(axis=0).reshape(len(ACTIONS), -1)
     centres = np.bincount(group, fit.pathway.subsets.values[:, column]) / sizes
     shares = pd.DataFrame(totals.T, centres, ACTIONS).drop(columns=["test"] * (step == last))
     shares = shares[shares.sum(axis="columns") > 0]

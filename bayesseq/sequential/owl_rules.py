@@ -5,21 +5,32 @@ prices every action has a loss for every patient, and so "rule out or not" and "
 classification problems in which a patient weighs as much as the wrong choice would lose.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from bayesseq.dual import FPR, REACH, REFERRED, TPR, Chains, Layout, chain_batches, solve
+from bayesseq.cohort.goals import Limit
+from bayesseq.dual import (
+    FPR,
+    REACH,
+    TPR,
+    Chains,
+    Layout,
+    Prices,
+    chain_batches,
+    prices_of,
+    solve,
+)
+from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, follow
 from bayesseq.features.basis import Basis
 from bayesseq.owl import check_gaps, solve_linear
-from bayesseq.posterior.draws import map_blocks
-from bayesseq.rules.protocol import Request
-from bayesseq.sequential.adoption.adopt import family_for
-from bayesseq.sequential.adoption.candidates import Family
+from bayesseq.posterior.draws import Arrays
 from bayesseq.sequential.pathway import Pathway, Subsets, step_draws
+from bayesseq.sequential.performance import rule_outcomes
+from bayesseq.sequential.programmes import Programmes
 from bayesseq.sequential.projection import Projection
 from bayesseq.sequential.risk import CompletedTable
 from bayesseq.support.arrays import Floats, Ints
@@ -27,7 +38,7 @@ from bayesseq.support.convergence import Convergence
 from bayesseq.support.labelled import over_draws
 from bayesseq.support.logistic import probability
 
-__all__ = ["action_losses", "gains_at", "linear_basis", "owl_rules", "prices_of"]
+__all__ = ["gains_at", "linear_basis", "owl_rules", "scaled_prices"]
 
 DECISIONS = ("rule_out", "refer")
 # The labels are free of noise, so the penalty need only make the solution unique. It is relative to
@@ -49,19 +60,20 @@ class _Inputs(NamedTuple):
     known: list[int]  # how many terms each step has
 
 
-def owl_rules(pathway: Pathway, request: Request, convergence: Convergence) -> xr.Dataset:
+def owl_rules(
+    pathway: Pathway, limit: Limit, fpr_within: float, convergence: Convergence
+) -> xr.Dataset:
     """Fit every draw's linear rules, and follow its patients through them."""
-    risk, study = pathway.risk, pathway.risk.cohort.study
-    basis, family = linear_basis(pathway.subsets), family_for(pathway, request)
+    risk, study, basis = pathway.risk, pathway.risk.cohort.study, linear_basis(pathway.subsets)
     known = [len(basis.restricted(pathway.subsets.columns(tests)).terms) for tests in pathway.known]
-    thrifty = request.budget is None and request.max_reach is None
-    blocks: list[dict[str, np.ndarray]] = []
-    for table in risk.tables():
-        shared = pathway.projections(table), pathway.layout(table.number)
+
+    def work_on(number: int) -> Callable[[Ints], Arrays]:
+        table = risk.table(number)
+        shared = pathway.projections(table), pathway.layout(number)
         inputs = _Inputs(table, *shared, basis.features(table.values), known)
-        work = partial(_solve_block, inputs, family, thrifty)
-        blocks += map_blocks(work, table.draws, len(table.values), "Fitting each draw's rules")
-    arrays = risk.gather(blocks)
+        return partial(_solve_block, inputs, pathway.problem, limit, fpr_within)
+
+    arrays = risk.map(work_on, "Fitting each draw's rules")
     check_gaps(arrays["gap"])
 
     outcomes, names = arrays["outcomes"].clip(0, 1).round(6), [step.name for step in study.steps]
@@ -81,7 +93,7 @@ def owl_rules(pathway: Pathway, request: Request, convergence: Convergence) -> x
         coords["later_step"] = names[1:]
     attrs = {
         **convergence.attrs(),
-        **request.model_dump(include={"budget"}, exclude_none=True),
+        **({} if limit.budget is None else {"budget": limit.budget}),
         "duality_gap": float(arrays["gap"].max()),
         "note": "Each draw's own rules know that draw's risks, so their performance is not what "
         'any one rule will achieve. For that, use protocol(form="scorecard").',
@@ -92,24 +104,6 @@ def owl_rules(pathway: Pathway, request: Request, convergence: Convergence) -> x
 def linear_basis(subsets: Subsets) -> Basis:
     """Slopes of the cohort's standardised columns, and indicators of their levels."""
     return Basis.fit(subsets.risk.cohort.columns, subsets.values, smooth=False)
-
-
-def action_losses(chains: Chains, prices: Floats) -> tuple[Floats, Floats]:
-    """The losses of referring and of testing, (draw, step, state); ruling out loses 0.
-
-    `prices` are those of a rule's outcomes, (draw, outcome). A test is followed by the best
-    actions. The last step has none to order, and its loss there is left at 0.
-    """
-    prevalence = np.vecdot(chains.mass[:, 0], chains.risk[:, 0])
-    per_case = prices[:, TPR] / prevalence + prices[:, REFERRED]
-    per_control = prices[:, FPR] / (1 - prevalence) + prices[:, REFERRED]
-    referring = per_control[:, None, None] + (per_case - per_control)[:, None, None] * chains.risk
-    testing = np.zeros_like(referring)
-    for step in reversed(range(chains.transition.shape[1])):
-        best = np.minimum(np.minimum(referring[:, step + 1], testing[:, step + 1]), 0)
-        ahead = (chains.transition[:, step] @ best[..., None])[..., 0]
-        testing[:, step] = prices[:, REACH + step, None] + ahead
-    return referring, testing
 
 
 def gains_at(
@@ -139,22 +133,18 @@ def _standardisation(basis: Basis) -> Iterator[tuple[float, float]]:
         yield (scale.shares[level], 0.5) if scale.shares else (scale.centre, scale.spread)
 
 
-def prices_of(chains: Chains, family: Family, thrifty: bool) -> Floats:
+def scaled_prices(chains: Chains, problem: Programmes, limit: Limit, within: float = 0.0) -> Floats:
     """The Lagrangian's prices of the outcomes, (draw, outcome), in units of the error rate.
 
-    They are those of the most accurate rule within the limits or, if `thrifty`, of the cheapest
-    rule that is nearly as accurate.
+    They are those of the most accurate rule within the limit or, with no limit, of the cheapest
+    rule whose error is `within` that one's.
     """
-    problem = family.problem
-    program = problem.most_accurate(family.by_reach)
-    bounds = np.append(problem.lapse_bound(problem.allowance), family.limits)
-    solution = solve(chains, program, bounds[None])
-    if thrifty:
-        error = solution.outcomes @ problem.error_row + family.within
-        near = np.concatenate([np.tile(bounds, (len(error), 1, 1)), error[..., None]], axis=2)
-        program = problem.cheapest(family.by_reach)
-        solution = solve(chains, program, near)
-    prices = program.objective + solution.multipliers[:, 0] @ program.rows
+    program = problem.most_accurate(limit)
+    solution = solve(chains, program, problem.bounds(limit)[None])
+    if limit == Limit() and within:
+        program = problem.cheapest(limit)
+        solution = problem.sweet_spot(chains, solution.outcomes[:, 0], within)
+    prices = prices_of(program, solution)[:, 0]
     # A limit that cannot be met has an enormous price, beside which the error counts for nothing.
     highest = np.abs(prices).max(axis=1)
     scale = np.maximum(prices @ problem.error_row, 1e-3 * highest)
@@ -163,14 +153,16 @@ def prices_of(chains: Chains, family: Family, thrifty: bool) -> Floats:
     return prices / scale[:, None]
 
 
-def _solve_block(inputs: _Inputs, family: Family, thrifty: bool, draws: Ints) -> dict[str, Floats]:
+def _solve_block(
+    inputs: _Inputs, problem: Programmes, limit: Limit, within: float, draws: Ints
+) -> Arrays:
     layout = inputs.layout
     log_odds, weights, _ = step_draws(inputs.table, inputs.projections, draws, held_out=True)
     results = []
     for batch, chains in chain_batches(log_odds, weights, layout):
-        prices = prices_of(chains, family, thrifty)
-        prices[:, TPR if family.problem.rules_out else FPR] *= 1 + _CAUTION
-        losses = np.stack(action_losses(chains, prices), axis=2)
+        prices = scaled_prices(chains, problem, limit, within)
+        prices[:, TPR if problem.target.rules_out else FPR] *= 1 + _CAUTION
+        losses = Prices.of(prices, chains).action_losses(chains)
         for at, draw in enumerate(range(len(draws))[batch]):
             own = log_odds[:, draw], weights[draw].astype(float)
             results.append(_draw_rules(inputs, chains.log_odds[at], losses[at], *own))
@@ -185,26 +177,23 @@ def _draw_rules(
     """One draw's rules, (step, decision, term + 1), their outcomes and the largest duality gap."""
     steps, risks = len(log_odds), probability(log_odds.astype(float))
     rules = np.zeros((steps, len(DECISIONS), inputs.features.shape[1] + 1))
-    reach, referred, worst = np.zeros(steps), np.zeros(len(weights), dtype=bool), 0.0
-    waiting = np.arange(len(weights))
-    for step, terms in enumerate(inputs.known):
-        reach[step] = weights[waiting].sum()
-        # A step that nobody reaches gets the rules that everybody would want of it.
-        taught = waiting if len(waiting) else np.arange(len(weights))
-        gains = gains_at(inputs.layout, nodes, losses, step, risks[step, taught], taught)
-        slopes, intercepts, gap = _classify(
-            inputs.features[taught, :terms], gains * weights[taught]
-        )
+    gaps, everyone = np.zeros(steps), np.arange(len(weights))
+
+    def learn(step: int, patients: Ints) -> Ints:
+        features = inputs.features[patients, : inputs.known[step]]
+        gains = gains_at(inputs.layout, nodes, losses, step, risks[step, patients], patients)
+        slopes, intercepts, gaps[step] = _classify(features, gains * weights[patients])
         if step == steps - 1:
             slopes, intercepts = np.vstack([-slopes, slopes]), np.append(-intercepts, intercepts)
-        rules[step, :, :terms], rules[step, :, -1], worst = slopes, intercepts, max(worst, gap)
-        rule_out, refer = slopes @ inputs.features[waiting, :terms].T > -intercepts[:, None]
-        referred[waiting[refer]] = True
-        waiting = waiting[~(rule_out | refer)]
-    cases = weights * risks[-1]
-    controls = weights - cases
-    shares = (each[referred].sum() / each.sum() for each in (controls, cases, weights))
-    return rules, np.array([*shares, *reach[1:] / reach[0]]), worst
+        rules[step, :, : features.shape[1]], rules[step, :, -1] = slopes, intercepts
+        rule_out, refer = slopes @ features.T > -intercepts[:, None]
+        return np.where(refer, REFER, np.where(rule_out, RULE_OUT, TEST))
+
+    paths = follow(learn, steps, len(weights))
+    # A step that nobody reaches gets the rules that everybody would want of it.
+    for step in range(paths.step.max() + 1, steps):
+        learn(step, everyone)
+    return rules, rule_outcomes(paths, steps, weights / weights.sum(), risks[-1]), gaps.max()
 
 
 def _classify(features: Floats, gains: Floats) -> tuple[Floats, Floats, float]:

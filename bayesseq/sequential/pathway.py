@@ -8,15 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
+from bayesseq.cohort.goals import Limit
 from bayesseq.dual import CLIP, Chains, Layout, build_chains, solve
+from bayesseq.evaluation.calibration import HeldOut
 from bayesseq.features.feature_map import FeatureMap, map_features
 from bayesseq.rules.stages.risk import Score, Strata
 from bayesseq.sequential.programmes import Programmes
-from bayesseq.sequential.projection import Projection, histories
-from bayesseq.sequential.risk import CompletedTable, LinearDraws, RiskDraws
+from bayesseq.sequential.projection import MANY_ALIKE, Projection, histories
+from bayesseq.sequential.risk import CompletedTable, RiskDraws
 from bayesseq.sequential.strata import find_strata
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.logistic import probability
+from bayesseq.support.notes import Note
 from bayesseq.support.threads import single_blas_thread
 
 __all__ = ["Pathway", "Scored", "StepDraws", "Subsets", "Tie", "step_draws"]
@@ -63,17 +66,17 @@ class Subsets:
     @cached_property
     def values(self) -> Floats:
         """Every completed table, one under another."""
-        return np.vstack([self.risk.values(number) for number in range(len(self.risk.imputed))])
+        return np.vstack([self.risk.values(number) for number in self.risk.tables])
 
     @cached_property
     def weights(self) -> Floats:
         """The weight of each row of `values`; they sum to 1."""
-        return np.tile(self.risk.base_weights, len(self.risk.imputed)) / len(self.values)
+        return np.tile(self.risk.cohort.weights, len(self.risk.tables)) / len(self.values)
 
     @cached_property
     def mean_risk(self) -> Floats:
         """The posterior-mean risk of each row of `values`."""
-        return np.concatenate([table.mean_risk for table in self.risk.tables()])
+        return np.concatenate([self.risk.table(number).mean_risk for number in self.risk.tables])
 
     @cached_property
     def lottery(self) -> Floats:
@@ -82,7 +85,7 @@ class Subsets:
         level = histories(self.values[:patients], self.risk.cohort.study.step_columns[0])
         order = np.lexsort([np.random.default_rng(self.risk.seed).random(patients), level])
         numbers = np.argsort(order) * _GOLDEN % 1
-        return np.tile(numbers, len(self.risk.imputed))
+        return np.tile(numbers, len(self.risk.tables))
 
     def columns(self, tests: Tests) -> list[int]:
         """The positions of the tests' columns."""
@@ -91,7 +94,7 @@ class Subsets:
     def design(self, tests: Tests) -> FeatureMap:
         """The link's features of the tests' columns."""
         if tests not in self._designs:
-            basis = self.risk.basis.restricted(self.columns(tests))
+            basis = self.risk.regression.basis.restricted(self.columns(tests))
             self._designs[tests] = map_features(basis, self.values[: len(self.risk.cohort)])
         return self._designs[tests]
 
@@ -102,7 +105,7 @@ class Subsets:
     def scored(self, tests: Tests) -> Scored:
         """The posterior-mean risk given the tests."""
         if tests not in self._scored:
-            projections = (self.projection(tests, table) for table in self.risk.tables())
+            projections = (self.projection(tests, self.risk.table(n)) for n in self.risk.tables)
             scores, shifts = zip(*((p.score, p.held_out_shift) for p in projections), strict=True)
             score = Score(
                 basis=scores[0].basis,
@@ -173,13 +176,25 @@ class Pathway:
         """Each row's history at discrete steps and stratum at the others, (step, row)."""
         return self._groups(self.strata)
 
+    def held_out_risks(self, step: int) -> HeldOut:
+        """Each patient's risk at a step, estimated without their outcome."""
+        scored, tables = self.scored[step], len(self.risk.tables)
+        # Among equal patients, leaving one out ranks every case below every control.
+        _, alike, sizes = np.unique(
+            scored.log_odds.round(9), return_inverse=True, return_counts=True
+        )
+        shared = np.bincount(alike, scored.held_out) / sizes
+        log_odds = np.where(sizes[alike] >= MANY_ALIKE * tables, shared[alike], scored.held_out)
+        cases = np.tile(self.risk.cohort.cases, tables)
+        return HeldOut(log_odds, cases, self.subsets.weights, tables)
+
     def layout(self, table: int) -> Layout:
         """The states of one imputed table's patients, on grids as fine as the data can resolve."""
         patients = len(self.risk.cohort)
         spans = np.maximum.accumulate([np.ptp(s.log_odds.clip(*self._clip)) for s in self.scored])
         nodes = 8 * np.ceil(spans * np.sqrt(patients) / _SPACING / 8).astype(int)
         nodes = nodes.clip(_FEWEST_NODES, _MOST_NODES if patients >= _LARGE else _MOST_NODES // 2)
-        return self._layout(self.groups[:, table * patients : (table + 1) * patients], nodes)
+        return self._layout(self.groups[:, self.risk.rows(table)], nodes)
 
     @cached_property
     def mean_chain(self) -> tuple[Chains, Layout]:
@@ -193,20 +208,24 @@ class Pathway:
         return [self.subsets.projection(tests, table) for tests in known]
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What a reader should know about how the risks were used."""
         if self._unexplained <= _FOREIGN:
             return []
         return [
-            f"The steps' columns leave {self._unexplained:.0%} of the variance of these risks "
-            "unexplained. No protocol can use that part, so every result rests on the rest. If the "
-            "model used another column, add it to a step."
+            Note(
+                "unexplained",
+                f"The steps' columns leave {self._unexplained:.0%} of the variance of these risks "
+                "unexplained. No protocol can use that part, so every result rests on the rest. "
+                "If the "
+                "model used another column, add it to a step.",
+            )
         ]
 
     @cached_property
     def _unexplained(self) -> float:
         """The share of the variance of an outside model's risks that the last score misses."""
-        if isinstance(self.risk.source, LinearDraws):
+        if self.risk.regression.features:
             return 0.0
         with single_blas_thread():
             risk = self.subsets.mean_risk
@@ -215,8 +234,7 @@ class Pathway:
     @cached_property
     def _clip(self) -> tuple[float, float]:
         """Bounds on the log-odds, wider on the side where a rare outcome puts most patients."""
-        cohort = self.risk.cohort
-        centre = float(logit(cohort.study.prevalence or cohort.outcome.mean()))
+        centre = float(logit(self.risk.cohort.prevalence))
         return min(-CLIP, centre + 2 - CLIP), max(CLIP, centre - 2 + CLIP)
 
     def _groups(self, all_strata: Sequence[Strata | None]) -> Ints:
@@ -234,7 +252,9 @@ class Pathway:
         atomic = np.arange(len(counts)) < discrete
         nodes = np.where(counts > 1, np.minimum(nodes, _MOST_NODES // 2), nodes)
         nodes, strata = np.where(atomic, counts, nodes), np.where(atomic, 1, counts)
-        return Layout(nodes, strata, groups, discrete, self.risk.effective_size, self._clip)
+        return Layout(
+            nodes, strata, groups, discrete, self.risk.resampling.effective_size, self._clip
+        )
 
     def _chain(self, layout: Layout) -> Chains:
         log_odds = np.array([[scored.log_odds] for scored in self.scored], dtype=np.float32)
@@ -243,9 +263,9 @@ class Pathway:
     def _errors(self, strata: Sequence[Strata | None]) -> Floats:
         """The posterior-mean chain's least error at a few budgets, under some strata."""
         problem = self.problem
-        bounds = [[problem.lapse_bound(problem.allowance), share] for share in _TRIAL_SPENDING]
+        bounds = [[problem.bounds(Limit())[0], share] for share in _TRIAL_SPENDING]
         chains = self._chain(self._layout(self._groups(strata)))
-        solution = solve(chains, problem.most_accurate(False), np.array(bounds))
+        solution = solve(chains, problem.most_accurate(Limit()), np.array(bounds))
         return solution.outcomes[0] @ problem.error_row
 
 

@@ -1,6 +1,6 @@
 """How fixed rules perform under the posterior, from the training patients' paths."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,14 +8,13 @@ import numpy as np
 
 from bayesseq.dual import FPR, REACH, TPR
 from bayesseq.evaluation.paths import REFER, Paths
-from bayesseq.posterior.draws import map_blocks
-from bayesseq.sequential.pathway import Subsets
+from bayesseq.posterior.draws import Arrays
 from bayesseq.sequential.programmes import Programmes
 from bayesseq.sequential.risk import CompletedTable, RiskDraws
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.logistic import probability
 
-__all__ = ["draw_outcomes", "mean_outcomes", "performance_arrays"]
+__all__ = ["draw_outcomes", "performance_arrays", "rule_outcomes"]
 
 
 class _Reached(NamedTuple):
@@ -34,9 +33,8 @@ class _Reached(NamedTuple):
         return cls(everyone, some, (last[rule] > step[:, None]).astype(np.float32))
 
 
-def mean_outcomes(subsets: Subsets, paths: Paths, steps: int) -> Floats:
-    """A rule's outcomes, ordered as the solver's, under the posterior-mean risk."""
-    weights, risk = subsets.weights, subsets.mean_risk
+def rule_outcomes(paths: Paths, steps: int, weights: Floats, risk: Floats) -> Floats:
+    """A rule's outcomes, ordered as the solver's, for `weights` that sum to 1."""
     referred = weights * (paths.action == REFER)
     prevalence, caught = weights @ risk, referred @ risk
     reach = np.bincount(paths.step, weights, steps)[::-1].cumsum()[::-1][1:]
@@ -46,15 +44,14 @@ def mean_outcomes(subsets: Subsets, paths: Paths, steps: int) -> Floats:
 
 def draw_outcomes(risk: RiskDraws, rules: Sequence[Paths], steps: int) -> tuple[Floats, Floats]:
     """The outcomes of rules, (draw, rule, outcome), and the prevalence, (draw,)."""
-    patients = len(risk.cohort)
-    blocks: list[dict[str, np.ndarray]] = []
-    for table in risk.tables():
-        rows = slice(table.number * patients, (table.number + 1) * patients)
+
+    def work_on(number: int) -> Callable[[Ints], Arrays]:
+        rows = risk.rows(number)
         referred = np.array([paths.action[rows] == REFER for paths in rules], dtype=np.float32)
         last = np.array([paths.step[rows] for paths in rules])
-        work = partial(_block_outcomes, table, referred, _Reached.of(last, steps))
-        blocks += map_blocks(work, table.draws, patients, "Evaluating rules")
-    arrays = risk.gather(blocks)
+        return partial(_block_outcomes, risk.table(number), referred, _Reached.of(last, steps))
+
+    arrays = risk.map(work_on, "Evaluating rules")
     return arrays["outcomes"], arrays["prevalence"]
 
 

@@ -5,35 +5,30 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesseq.cohort import Study
-from bayesseq.dual import FPR, REACH, REFERRED, TPR, Program
+from bayesseq.cohort.goals import Limit, Target
+from bayesseq.dual import FPR, REACH, REFERRED, TPR, Chains, Program, Solution, solve
 from bayesseq.support.arrays import Floats
 
 __all__ = ["TIE_BREAK", "Programmes"]
 
 TIE_BREAK = 1e-5
 """What giving everyone every test adds to the objective: among equal rules the cheapest wins."""
+_UNLIMITED = 2.0  # no rule's spending, or share of patients, is above 1
 
 
 class Programmes(NamedTuple):
-    """Minimise the *error* while the *lapse* stays within its allowance.
+    """Minimise the error while the lapse stays within its allowance; see `Target`.
 
-    To rule out, the error is the FPR and the lapse is 1 - TPR; to rule in, they change places.
-    Limits are *spending*: the mean cost beyond step 1, over `cost_scale`, or the shares that reach
-    the later steps.
+    A budget limits *spending*: the mean cost beyond step 1, over `cost_scale`.
     """
 
     study: Study
     costs: Floats  # of the pathway's steps
 
     @property
-    def rules_out(self) -> bool:
-        """Whether the study guards sensitivity."""
-        return self.study.max_fpr is None
-
-    @property
-    def allowance(self) -> float:
-        """The largest lapse that the study accepts."""
-        return self.study.max_fpr or 1 - (self.study.min_tpr or 0.0)
+    def target(self) -> Target:
+        """The accuracy demanded."""
+        return self.study.target
 
     @property
     def cost_scale(self) -> float:
@@ -54,42 +49,53 @@ class Programmes(NamedTuple):
     @property
     def error_row(self) -> Floats:
         """Outcomes to the error, up to a constant."""
-        return self.unit[FPR] if self.rules_out else -self.unit[TPR]
-
-    def limit_rows(self, by_reach: bool) -> Floats:
-        """Outcomes to what is limited."""
-        return self.unit[REACH:] if by_reach else self.cost_row[None]
-
-    def spending(self, budget: Floats | float) -> Floats:
-        """A budget on the scale of `cost_row`."""
-        return (np.asarray(budget, dtype=float) - self.costs[0]) / self.cost_scale
+        return self.unit[FPR] if self.target.rules_out else -self.unit[TPR]
 
     def cost(self, outcomes: Floats) -> Floats:
         """The mean cost per patient."""
         return self.costs[0] + outcomes @ self.cost_row * self.cost_scale
 
-    def lapse(self, outcomes: Floats) -> Floats:
-        """The share of the guarded class that a rule gets wrong."""
-        return 1 - outcomes[..., TPR] if self.rules_out else outcomes[..., FPR]
+    def limit_rows(self, limit: Limit) -> Floats:
+        """Outcomes to what a limit of this kind limits."""
+        return self.cost_row[None] if limit.reach is None else self.unit[REACH:]
 
-    def lapse_bound(self, allowance: float) -> float:
-        """The bound of a programme's first row."""
-        return allowance - 1 if self.rules_out else allowance
+    def limit_bounds(self, limit: Limit) -> Floats:
+        """The most that each of the `limit_rows` may be."""
+        if limit.reach is not None:
+            return np.array(limit.reach)
+        if limit.budget is None:
+            return np.array([_UNLIMITED])
+        return np.array([(limit.budget - self.costs[0]) / self.cost_scale])
 
-    def most_accurate(self, by_reach: bool) -> Program:
+    def unlimited(self, limit: Limit) -> Limit:
+        """A limit of the same kind that binds no rule."""
+        return Limit() if limit.reach is None else Limit(reach=(_UNLIMITED,) * len(limit.reach))
+
+    def bounds(self, limit: Limit, allowance: float | None = None) -> Floats:
+        """The bounds of `most_accurate`, at the target's allowance or another."""
+        allowance = self.target.allowance if allowance is None else allowance
+        return np.append(allowance - self.target.rules_out, self.limit_bounds(limit))
+
+    def most_accurate(self, limit: Limit) -> Program:
         """The least error. Rows: lapse, limits."""
-        return Program(self.error_row + TIE_BREAK * self._effort, self._rows(by_reach))
+        return Program(self.error_row + TIE_BREAK * self._effort, self._rows(limit))
 
-    def cheapest(self, by_reach: bool) -> Program:
+    def cheapest(self, limit: Limit) -> Program:
         """The least cost. Rows: lapse, limits, error."""
-        rows = np.vstack([self._rows(by_reach), self.error_row])
+        rows = np.vstack([self._rows(limit), self.error_row])
         return Program(self._effort + TIE_BREAK * self.error_row, rows)
+
+    def sweet_spot(self, chains: Chains, best: Floats, within: float) -> Solution:
+        """Each draw's cheapest rule whose error is `within` that of the outcomes `best`."""
+        bounds = np.tile(np.append(self.bounds(Limit()), within), (len(best), 1, 1))
+        bounds[:, 0, -1] += best @ self.error_row
+        return solve(chains, self.cheapest(Limit()), bounds, described=0)
 
     @property
     def _effort(self) -> Floats:
         # Free tests count a little, so that they too are ordered only where they help.
         return self.cost_row + (1e-3 * (self.costs[1:] == 0)) @ self.unit[REACH:]
 
-    def _rows(self, by_reach: bool) -> Floats:
-        lapse = -self.unit[TPR] if self.rules_out else self.unit[FPR]
-        return np.vstack([lapse, self.limit_rows(by_reach)])
+    def _rows(self, limit: Limit) -> Floats:
+        lapse = -self.unit[TPR] if self.target.rules_out else self.unit[FPR]
+        return np.vstack([lapse, self.limit_rows(limit)])

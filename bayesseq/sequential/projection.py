@@ -17,12 +17,12 @@ from bayesseq.sequential.risk import CompletedTable
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.logistic import newton_step, probability
 
-__all__ = ["Projection", "histories"]
+__all__ = ["MANY_ALIKE", "Projection", "histories"]
 
 _LIGHTEST_PENALTY = 1e-3
 _MAX_ITERATIONS = 60
 _TOLERANCE = 1e-3  # squared distance from the optimum, in standard errors of a fit to outcomes
-_COMMON = 10  # patients who share a history this often are not left out of it
+MANY_ALIKE = 10  # patients who share a history this often are not left out of it
 
 
 def histories(values: Floats, columns: Sequence[int]) -> Ints:
@@ -45,7 +45,7 @@ class Projection:
 
     def __init__(self, table: CompletedTable, design: FeatureMap, columns: Sequence[int]) -> None:
         self.table, self.design = table, design
-        base = table.risk.base_weights
+        base = table.cohort.weights
         features = np.column_stack([design.matrix(table.values), np.ones(len(base))])
         self._anchor, penalty, hessian = _fit_mean(features, table, design)
         self.log_odds = features @ self._anchor
@@ -58,7 +58,7 @@ class Projection:
 
         self.history = histories(table.values, columns)
         # Leaving out one of many equal patients would part them, which no real rule can.
-        self._rare = np.bincount(self.history)[self.history] < _COMMON
+        self._rare = np.bincount(self.history)[self.history] < MANY_ALIKE
         mu, distance = probability(self.log_odds), np.vecdot(self._whitened, self._whitened)
         leverage = np.minimum(base * mu * (1 - mu) * distance, 0.9)
         self._self_effect = (self._rare * distance / (1 - leverage)).astype(np.float32)
@@ -72,7 +72,7 @@ class Projection:
     @cached_property
     def held_out_shift(self) -> Floats:
         """How each patient's `score` would move had they been left out of model and projection."""
-        table, base = self.table, self.table.risk.base_weights
+        table, base = self.table, self.table.cohort.weights
         log_odds, mu = table.deviations
         projected = (mu * base.astype(np.float32)) @ self._whitened @ self._whitened.T
         own_outcome = self._rare * (projected * log_odds).mean(axis=0) * table.influence
@@ -82,7 +82,7 @@ class Projection:
     @cached_property
     def chance_uninformative(self) -> float:
         """The weight of "these columns say nothing", by how well they predict held-out outcomes."""
-        outcome, offset = self.table.risk.cohort.outcome, self.table.risk.offset
+        outcome, offset = self.table.cohort.outcome.values, self.table.cohort.offset
         held_out = self.log_odds + self.held_out_shift - offset
         constant = logit((outcome.sum() - outcome + 0.5) / len(outcome))
         gain = log_expit((2 * outcome - 1) * np.array([held_out, constant])).sum(axis=1) @ [1, -1]
@@ -133,7 +133,7 @@ def _fit_mean(
     Slopes, curves and interactions each get the penalty that MacKay's evidence updates choose for
     a typical draw, the later tests' contribution being the noise.
     """
-    base, target = table.risk.base_weights, table.mean_risk
+    base, target = table.cohort.weights, table.mean_risk
     moves = (table.deviations[1][:32] * base) @ features
     kinds, kind = np.unique(design.kinds(), return_inverse=True)
     coefficients: Floats = np.zeros(features.shape[1])

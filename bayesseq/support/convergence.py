@@ -1,7 +1,7 @@
 """Whether a posterior sample can be relied on."""
 
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -18,6 +18,19 @@ MAX_RHAT = 1.01
 MIN_ESS = 400
 MAX_DIVERGENT = 0.005
 _STUCK_RHAT = 99.0  # stands for an R-hat that is infinite or undefined
+_PROBLEMS = {
+    "rhat": "R-hat is {:.3f}, above {}",
+    "ess": "the effective sample size is {:.0f}, below {}",
+    "divergent": "{:.1%} of transitions diverged",
+}
+
+
+class Check(NamedTuple):
+    """One check of a sample."""
+
+    value: float
+    limit: float
+    passed: bool
 
 
 class Convergence(BaseModel):
@@ -35,15 +48,25 @@ class Convergence(BaseModel):
     attempts: int = 1
 
     @property
+    def checks(self) -> dict[str, Check]:
+        """Each check that could be made, by the name of its value."""
+        rhat, ess, divergent = self.rhat, self.ess, self.divergent
+        checks = {
+            "rhat": Check(rhat, MAX_RHAT, rhat <= MAX_RHAT),
+            "ess": Check(ess, MIN_ESS, ess >= MIN_ESS),
+        }
+        if divergent is not None:
+            checks["divergent"] = Check(divergent, MAX_DIVERGENT, divergent < MAX_DIVERGENT)
+        return checks
+
+    @property
     def problems(self) -> tuple[str, ...]:
         """The checks that failed."""
-        divergent = self.divergent or 0.0
-        checks = {
-            f"R-hat is {self.rhat:.3f}, above {MAX_RHAT}": self.rhat <= MAX_RHAT,
-            f"the effective sample size is {self.ess:.0f}, below {MIN_ESS}": self.ess >= MIN_ESS,
-            f"{divergent:.1%} of transitions diverged": divergent < MAX_DIVERGENT,
-        }
-        return tuple(problem for problem, passed in checks.items() if not passed)
+        return tuple(
+            _PROBLEMS[name].format(*check)
+            for name, check in self.checks.items()
+            if not check.passed
+        )
 
     @property
     def converged(self) -> bool:

@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-__all__ = ["over_draws"]
+from bayesseq.support.errors import InputError
+
+__all__ = ["SAMPLE_DIMS", "check_draws", "over_draws"]
+
+SAMPLE_DIMS = ("chain", "draw")
 
 
 def over_draws(
@@ -27,3 +31,9 @@ def over_draws(
         coords={"chain": np.arange(shape[0]), "draw": np.arange(shape[1]), **(coords or {})},
         attrs=attrs,
     )
+
+
+def check_draws(result: xr.Dataset, shape: tuple[int, int], name: str) -> None:
+    """Refuse a result whose chains and draws are not a fit's."""
+    if tuple(map(result.sizes.get, SAMPLE_DIMS)) != shape:
+        raise InputError(f"The {name} must come from this fit, with all of its chains and draws.")

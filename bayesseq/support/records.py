@@ -66,3 +66,9 @@ def _sentence(problem: Mapping[str, Any]) -> str:
         expected = problem["msg"].replace("Input should", "It must").replace("tuple", "list")
         text = f"{expected}, not {quoted(problem['input'])}."
     return f"{place}: {text}" if place else text
+
+
+class Part(BaseModel):
+    """An immutable part of a saved rule or fit."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

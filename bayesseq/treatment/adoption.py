@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesseq.evaluation.doubly_robust import ArmScores, doubly_robust, net_benefit
-from bayesseq.evaluation.folds import assign_folds
 from bayesseq.posterior.draws import map_blocks
-from bayesseq.rules.stages.boundary import Boundary, Evidence, Kernel
+from bayesseq.rules.stages.boundary import Boundary, Kernel
+from bayesseq.rules.treatment_definition import Evidence
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.treatment.effects import Effects, evenly
 from bayesseq.treatment.learning import OwlLearner, Tuning
@@ -36,24 +36,24 @@ class CrossFit(NamedTuple):
 
 def cross_fit(effects: Effects) -> CrossFit:
     """Refit, approximately, without each fold, and score the fold's patients."""
-    data, design, features = effects.data, effects.design, effects.features
+    data, predictor, features = effects.cohort, effects.predictor, effects.features
     count = 10 if len(data) < _MANY_PATIENTS else 4
-    folds = assign_folds(data.treated, count, np.random.default_rng([effects.seed, 3]))
+    folds = effects.draws.resampling.folds(data.treated, count, stream=3)
     sample = features.take(evenly(len(data), _MANY_PATIENTS))
-    projection = design.projection(sample.effect) if design.binary else None
+    projection = predictor.projection(sample.effect) if predictor.binary else None
     predictions, coefficients = np.empty((2, len(data))), []
     for fold in range(count):
         held = folds == fold
         train = np.flatnonzero(~held)
-        fitted = design.approximate(
-            features.regressors(data.treated, train), data.outcome[train]
+        fitted = predictor.approximate(
+            features.regressors(data.treated, train), data.outcome.values[train]
         ).mean
-        predictions[:, held] = design.outcomes(features.take(held), fitted)
+        predictions[:, held] = predictor.outcomes(features.take(held), fitted)
         if projection is None:
-            coefficients.append(design.spread * fitted[design.constants[1] :])
+            coefficients.append(predictor.spread * fitted[predictor.constants[1] :])
         else:
-            coefficients.append(design.effects(sample, fitted) @ projection)
-    scores = doubly_robust(data, effects.propensity, *predictions)
+            coefficients.append(predictor.effects(sample, fitted) @ projection)
+    scores = doubly_robust(data, effects.regression.propensity, *predictions)
     return CrossFit(folds, scores, np.array(coefficients))
 
 
@@ -61,7 +61,7 @@ def adopt(
     effects: Effects, learner: OwlLearner, refits: CrossFit, kernels: Sequence[Kernel]
 ) -> tuple[Boundary, Evidence]:
     """Learn a rule from the posterior mean effect; keep it only if the data support tailoring."""
-    trial, scores = effects.data.trial, refits.scores
+    trial, scores = effects.cohort.trial, refits.scores
     benefit = net_benefit(trial, effects.mean)
     importance = effects.importance(effects.on_covariates.mean(axis=0, keepdims=True))[0]
     standard_error = scores.effect.std() / np.sqrt(len(benefit))
@@ -82,7 +82,7 @@ def adopt(
         "share_treated": treat,
     }
     draws, modelled_gain = _bootstrap(effects, by_patient, treat.astype(float) - constant)
-    if effects.data.binary:
+    if effects.cohort.outcome.binary:
         draws |= {name: np.clip(draws[name], 0, 1) for name in ("value", "constant_value")}
     heterogeneity = _agreement(predicted, scores.effect)
     prob_gain = float(np.mean(modelled_gain > 0))
@@ -98,7 +98,7 @@ def adopt(
         draws["share_treated"] = np.full(len(modelled_gain), float(constant))
     return boundary, Evidence(
         patients=len(treat),
-        chains=effects.shape[0],
+        chains=effects.draws.shape[0],
         constant_treats=constant,
         heterogeneity_z=heterogeneity,
         prob_gain=prob_gain,
@@ -115,7 +115,7 @@ def _held_out(
     importances = effects.importance(refits.coefficients)
     for fold, coefficients in enumerate(refits.coefficients):
         held, effect = refits.folds == fold, effects.features.effect @ coefficients
-        benefit = net_benefit(effects.data.trial, effect) * ~held
+        benefit = net_benefit(effects.cohort.trial, effect) * ~held
         treat[held] = (
             learner.learn(benefit, importances[fold], tuning).score(learner.values[held]) > 0
         )
@@ -137,9 +137,9 @@ def _bootstrap(
     rows = evenly(len(switch), _MANY_PATIENTS)
 
     def summarise(draws: Ints) -> Floats:
-        weights = effects.weights(draws)
-        benefit = net_benefit(effects.data.trial, effects.at(draws, rows))
+        weights = effects.draws.weights(draws)
+        benefit = net_benefit(effects.cohort.trial, effects.at(draws, rows))
         return np.column_stack([weights @ columns, (weights[:, rows] * benefit) @ switch[rows]])
 
-    *means, gain = np.concatenate(list(map_blocks(summarise, effects.draws, len(switch)))).T
+    *means, gain = np.concatenate(list(map_blocks(summarise, effects.numbers, len(switch)))).T
     return dict(zip(by_patient, means, strict=True)), gain

@@ -17,7 +17,7 @@ __all__ = ["draw_rules"]
 
 def draw_rules(effects: Effects, learner: OwlLearner, kernel: Kernel) -> xr.Dataset:
     """Solve every draw's problem: labels are the signs of its net benefits, weights their sizes."""
-    data = effects.data
+    data = effects.cohort
     importance = np.sqrt((effects.importance(effects.on_covariates) ** 2).mean(axis=0))
     # The posterior mean may favour one arm for all; moved to its median, it still has a boundary.
     benefit = net_benefit(data.trial, effects.mean)
@@ -28,15 +28,15 @@ def draw_rules(effects: Effects, learner: OwlLearner, kernel: Kernel) -> xr.Data
     x = space.features(learner.values)
 
     def solve(draws: Ints) -> tuple[Floats, ...]:
-        effect, weights = effects.at(draws), effects.weights(draws)
+        effect, weights = effects.at(draws), effects.draws.weights(draws)
         solution = solve_linear(x, weights * net_benefit(data.trial, effect), tuning.penalty)
         treat = solution.slopes @ x.T > -solution.intercepts[:, None]
         # What happened, moved by the effect wherever the rule would have given the other arm.
         effect *= treat.astype(np.int8) - data.treated
-        value = np.einsum("ij,ij->i", weights, effect + data.outcome)
+        value = np.einsum("ij,ij->i", weights, effect + data.outcome.values)
         return *solution, value, (weights * treat).sum(axis=1)
 
-    blocks = map_blocks(solve, effects.draws, len(data))
+    blocks = map_blocks(solve, effects.numbers, len(data))
     slopes, intercept, gap, value, share = map(np.concatenate, zip(*blocks, strict=True))
     check_gaps(gap)
     alike = (share == 0) | (share > 1 - 1e-3 / len(data) ** 2)
@@ -53,7 +53,7 @@ def draw_rules(effects: Effects, learner: OwlLearner, kernel: Kernel) -> xr.Data
         slopes = slopes @ space.whitening.T
         dim, labels = "centre", list(np.arange(len(space.centres)))
     rules = over_draws(
-        effects.shape,
+        effects.draws.shape,
         {
             "coefficient": ((dim,), slopes / norm[:, None]),
             "intercept": ((), intercept / norm),
@@ -68,4 +68,4 @@ def draw_rules(effects: Effects, learner: OwlLearner, kernel: Kernel) -> xr.Data
             "one rule will achieve. For that, see the adopted rule's performance.",
         },
     )
-    return rules.assign_coords(duality_gap=(("chain", "draw"), gap.reshape(effects.shape)))
+    return rules.assign_coords(duality_gap=(("chain", "draw"), gap.reshape(effects.draws.shape)))

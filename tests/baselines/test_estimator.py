@@ -133,7 +133,7 @@ def test_five_steps_with_categories(shared):
         rule = plug_in(study, shared / "data" / "heart.csv", budget=100, split=0.5)
     aside = rule.smoothed.validation
     decided = rule.decide(shared / "data" / "heart.csv").iloc[aside.rows]
-    assert 0.9 <= (decided["action"] == "refer")[aside.outcome == 1].mean() < 0.92
+    assert 0.9 <= (decided["action"] == "refer")[aside.outcome.values == 1].mean() < 0.92
     assert decided["cost_so_far"].mean() == pytest.approx(100, rel=0.05)
 
 

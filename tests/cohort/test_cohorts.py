@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayesseq import InputError, Step, Study
-from bayesseq.cohort import Coding, Column, encode, encode_outcome, load_cohort
+from bayesseq.cohort import Coding, Column, encode, load_cohort, read_outcome
 
 NAN = np.nan
 
@@ -120,9 +120,9 @@ def test_missing_codes_apply_in_training_and_afterwards():
 )
 def test_outcomes(y, keys):
     cohort = load(y=y, **keys)
-    assert cohort.outcome.tolist() == [0, 1, 1, 0]
-    coding = Coding.model_validate(cohort.coding.model_dump(mode="json"))
-    later = encode_outcome(pd.DataFrame({"y": [y[1], None]}), "y", coding)
+    assert cohort.outcome.values.tolist() == [0, 1, 1, 0]
+    coding = Coding.model_validate(cohort.outcome.coding.model_dump(mode="json"))
+    later = read_outcome(pd.DataFrame({"y": [y[1], None]}), "y", coding).values
     np.testing.assert_array_equal(later, [1, NAN])
 
 
@@ -195,8 +195,8 @@ def test_any_index_names_the_patients(index):
         cohort = load(["1,5", None, "3", "4"], index=index, missing="drop")
     fold = cohort.take([2, 0])
     assert fold.labels.equals(index[[3, 0]])
-    assert (fold.values.ravel().tolist(), fold.outcome.tolist()) == ([4, 1.5], [1, 0])
-    assert load_cohort(cohort.study, fold) is fold
+    assert (fold.values.ravel().tolist(), fold.outcome.values.tolist()) == ([4, 1.5], [1, 0])
+    assert load_cohort(cohort.study, fold).values is fold.values
 
 
 def test_odd_columns_are_noted():

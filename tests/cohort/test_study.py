@@ -98,16 +98,16 @@ def test_a_bad_trial_is_refused_by_key(keys, message):
 
 
 def test_a_budget_must_pay_for_the_first_step():
-    assert STUDY.check_budget(np.int64(4)) == 4.0
+    assert STUDY.limit(np.int64(4)).budget == 4.0
     with pytest.raises(InputError, match="below the cost of 'History'"):
-        STUDY.check_budget(3.99)
+        STUDY.limit(3.99)
     for budget in (np.inf, np.nan, "100", True):
         with pytest.raises(InputError, match="finite number"):
-            STUDY.check_budget(budget)
+            STUDY.limit(budget)
 
 
 def test_reach_limits_are_in_step_order():
-    assert STUDY.reach_limits({"mri": 0.25}).tolist() == [1, 0.25]
+    assert STUDY.limit(max_reach={"mri": 0.25}).reach == (1, 0.25)
     for limits, message in [
         ({"MIR": 0.2}, "Did you mean 'MRI'"),
         ({"History": 0.2}, "every patient"),
@@ -115,7 +115,7 @@ def test_reach_limits_are_in_step_order():
         ([0.5, 0.2], "maps the name"),
     ]:
         with pytest.raises(InputError, match=message):
-            STUDY.reach_limits(limits)
+            STUDY.limit(max_reach=limits)
 
 
 def test_the_layer_imports_no_heavy_library():

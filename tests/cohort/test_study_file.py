@@ -71,7 +71,7 @@ def test_heart_loads_as_it_is(shared):
     path = shared / "data" / "heart.csv"
     cohort = load_cohort(Study.from_toml(MODELS / "heart.toml"), path)
     raw = pd.read_csv(path, na_values="?")
-    assert cohort.outcome.tolist() == (raw["num"] > 0).tolist()
+    assert cohort.outcome.values.tolist() == (raw["num"] > 0).tolist()
     np.testing.assert_array_equal(cohort.values[:, 4], raw["chol"].replace(0, np.nan))
     assert cohort.describe().loc["thal"].tolist() == ["categorical", "3, 6, 7", 486]
 
@@ -80,7 +80,7 @@ def test_cleveland_has_its_297_complete_patients(shared):
     study = Study.from_toml(MODELS / "heart-cleveland.toml")
     with pytest.warns(UserWarning, match="6 of 303"):
         cohort = load_cohort(study, shared / "data" / "heart.csv")
-    assert (len(cohort), cohort.outcome.sum()) == (297, 137)
+    assert (len(cohort), cohort.outcome.values.sum()) == (297, 137)
 
 
 def test_actg175_compares_two_of_four_arms(shared):

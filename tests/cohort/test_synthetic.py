@@ -51,7 +51,7 @@ def test_the_logistic_scenario_has_its_known_optimum():
 def test_the_unimodal_scenario_has_its_exact_prevalence():
     frame = synthetic.scenario("unimodal", 200_000, steps=3)
     cohort = load_cohort(synthetic.scenario_study(3), frame)
-    assert cohort.outcome.mean() == pytest.approx((1 + 2 * 1.5**2) ** -0.5, abs=0.004)
+    assert cohort.outcome.values.mean() == pytest.approx((1 + 2 * 1.5**2) ** -0.5, abs=0.004)
     np.testing.assert_allclose(np.cov(cohort.values.T)[0], [1, 0.6, 0.36], atol=0.01)
 
 

@@ -65,7 +65,7 @@ TEXTS = {
 def assert_reads_as_clean(source):
     cohort = load_cohort(STUDY, source)
     np.testing.assert_array_equal(cohort.values, VALUES)
-    assert cohort.outcome.tolist() == [1, 0, 0, 1]
+    assert cohort.outcome.values.tolist() == [1, 0, 0, 1]
     assert cohort.labels.tolist() == FRAME["id"].tolist()
     again = encode(read_table(source, STUDY.columns), cohort.columns)
     np.testing.assert_array_equal(again, VALUES)

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import bayesseq as bs
-from bayesseq.evaluation.calibration import HeldOut, accuracy, calibration_groups, held_out
+from bayesseq.evaluation.calibration import HeldOut, accuracy, calibration_groups
 
 
 def simulated(seed, patients=200, decimals=3):
@@ -62,7 +62,7 @@ def test_leaving_one_out_does_not_rank_patients_with_the_same_results(outside_fi
     cohort = bs.synthetic.scenario("logistic", 300)
     cohort["x1"] = (cohort["x1"] > 0).astype(int)
     fit = outside_fit(bs.synthetic.scenario_study(), cohort)
-    found = accuracy(held_out(fit, 0), 0.9)
+    found = accuracy(fit.pathway.held_out_risks(0), 0.9)
     assert found["auc"] == pytest.approx(roc_auc_score(cohort["y"], cohort["x1"]))
 
 

@@ -37,13 +37,13 @@ def test_condensing_the_rows_keeps_the_likelihood():
     data, design, features, coefficients = prepared(binary=False)
     inputs = model_data(design, features, data.treated, data.outcome, condense=True)
     assert len(inputs["observed"]) < len(data) / 2
-    model = outcome_model(design, inputs)
+    model = outcome_model(design, type(data.outcome), inputs)
     mean = model["outcome"].owner.inputs[-2]
     ours = norm.logpdf(inputs["observed"], evaluate(model, mean, design, coefficients), 0.7).sum()
     ours += evaluate(model, model["condensed"], design, coefficients).sum()
     ours += inputs["zero_rows"][0] * norm.logpdf(0)
     control, treatment = design.outcomes(features, coefficients)
-    residuals = (data.outcome - np.where(data.treated, treatment, control)) / design.spread
+    residuals = (data.outcome.values - np.where(data.treated, treatment, control)) / design.spread
     assert ours == pytest.approx(norm.logpdf(residuals, scale=0.7).sum())
 
 
@@ -51,7 +51,7 @@ def test_condensing_the_rows_keeps_the_likelihood():
 def test_the_models_effect_is_the_difference_of_expected_outcomes(binary):
     data, design, features, coefficients = prepared(binary)
     inputs = model_data(design, features, data.treated, data.outcome, condense=False)
-    model = outcome_model(design, inputs)
+    model = outcome_model(design, type(data.outcome), inputs)
     add_effect(model, design, features)
     control, treatment = design.outcomes(features, coefficients)
     effect = evaluate(model, model["effect"], design, coefficients)

@@ -4,7 +4,8 @@ from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayesseq as bs
-from bayesseq.posterior.draws import bootstrap_weights
+from bayesseq.cohort import load_cohort
+from bayesseq.evaluation.resampling import Resampling
 from bayesseq.support.files import replacing
 from bayesseq.support.seeds import resolve_seed
 from bayesseq.support.threads import single_blas_thread, threads
@@ -56,3 +57,8 @@ def test_an_interrupted_write_leaves_the_earlier_file(tmp_path):
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def bootstrap_weights(seed, chain, draw, patients):
+    cohort = load_cohort(bs.synthetic.prostate_study(), bs.synthetic.prostate(patients))
+    return Resampling(cohort, seed).bootstrap(np.asarray(chain), np.asarray(draw))

@@ -257,8 +257,9 @@ def test_a_page_is_saved_and_shown_in_a_notebook(page, tmp_path):
 
 def test_report_can_be_called_after_its_package_is_imported():
     script = """
-import inspect, bayesseq.reporting.tables, bayesseq as bs
+import inspect, bayesseq.reporting.page, bayesseq as bs
 from bayesseq import report
+assert inspect.isfunction(bs.report)
 assert "protocol" in inspect.signature(report).parameters and bs.plots.front
 try:
     bs.report(None)

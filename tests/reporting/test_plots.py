@@ -73,7 +73,7 @@ def test_the_decision_curve_is_net_benefit(demo_fit, demo_protocol, ax):
     bs.plots.decision_curve(demo_fit, demo_protocol, ax=ax)
     threshold, benefit = labelled(ax, "Every test").get_xydata()[25]
     referred = demo_fit.pathway.scored[-1].held_out > np.log(threshold / (1 - threshold))
-    worth = np.where(demo_fit.cohort.outcome, 1, -threshold / (1 - threshold))
+    worth = np.where(demo_fit.cohort.outcome.values, 1, -threshold / (1 - threshold))
     assert benefit == pytest.approx(np.mean(referred * worth))
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import bayesseq as bs
 from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST
-from bayesseq.rules.words.protocol import conditions
+from bayesseq.rules.words.regions import conditions
 
 STUDY = bs.Study(
     "cancer",
@@ -59,7 +59,7 @@ def test_conditions_combine_and_referral_wins():
         {"psa": [1, 1, 11, 5], "age": [50, 49, 30, 70], "family": ["Father"] * 2 + ["none"] * 2}
     )
     assert today.decide(patients)["action"].tolist() == ["refer", "rule_out", "refer", "test"]
-    assert conditions(today, 0) == {
+    assert conditions(today.definition.regions(0)) == {
         RULE_OUT: "psa is below 4 (unless referred)",
         TEST: "no other rule applies",
         REFER: "family is father or brother and age is 50 or more, or psa is above 10",
@@ -84,7 +84,7 @@ def test_the_words_say_what_the_rule_does(under, over, low, high):
     middle = f"{start} {low} and {end} {high}"
     if (start, end) == ("at least", "at most"):
         middle = f"{low} to {high}"
-    assert conditions(today, 0)[TEST] == f"psa is {middle}"
+    assert conditions(today.definition.regions(0))[TEST] == f"psa is {middle}"
     tested = today.decide(pd.DataFrame({"psa": [low, high]}))["action"] == "test"
     assert tested.tolist() == [start == "at least", end == "at most"]
 

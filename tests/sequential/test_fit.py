@@ -75,7 +75,7 @@ def test_files_of_format_1_open():
 def test_arviz_checks_the_fit(demo_fit):
     tree = demo_fit.to_datatree(log_likelihood=True, posterior_predictive=True)
     risk = demo_fit.risk()["risk"].isel(step=-1)
-    expected = stats.bernoulli(risk).logpmf(demo_fit.cohort.outcome)
+    expected = stats.bernoulli(risk).logpmf(demo_fit.cohort.outcome.values)
     np.testing.assert_allclose(tree["log_likelihood"]["outcome"], expected, atol=1e-3)
     assert float(tree["posterior_predictive"]["outcome"].mean()) == pytest.approx(
         157 / 311, abs=0.01

@@ -6,7 +6,6 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import bayesseq as bs
-from bayesseq.posterior.draws import bootstrap_weights
 
 scenario, scenario_study = bs.synthetic.scenario, bs.synthetic.scenario_study
 DRAWS = ("chain", "draw")
@@ -32,7 +31,10 @@ def test_a_projection_is_the_weighted_logistic_regression(known_fit):
     cohort = scenario("logistic", 2000, 3)
     fit = known_fit(scenario_study(3), cohort)
     risk = fit.risk()["risk"].sel(chain=1, draw=7).to_numpy()
-    weights, x = bootstrap_weights(1, [1], [7], 2000)[0] * 2000, cohort[["x1", "x2"]].to_numpy()
+    weights, x = (
+        fit.draws.resampling.bootstrap(np.array([1]), np.array([7]))[0] * 2000,
+        cohort[["x1", "x2"]].to_numpy(),
+    )
     soft = np.concatenate([weights * risk[:, 2], weights * (1 - risk[:, 2])])
     reference = LogisticRegression(alpha=0, tol=1e-8).fit(
         np.vstack([x, x]), np.repeat([1, 0], 2000), soft

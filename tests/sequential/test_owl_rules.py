@@ -6,10 +6,9 @@ import xarray as xr
 from scipy.special import expit, logit
 
 import bayesseq as bs
-from bayesseq.dual import solve
-from bayesseq.rules.protocol import Request
-from bayesseq.sequential.adoption.adopt import family_for
-from bayesseq.sequential.owl_rules import action_losses, prices_of
+from bayesseq.cohort.goals import Limit
+from bayesseq.dual import Prices, solve
+from bayesseq.sequential.owl_rules import scaled_prices
 
 pytestmark = pytest.mark.filterwarnings("ignore:NOT CONVERGED")  # these few draws are independent
 
@@ -29,11 +28,11 @@ def rules(demo_fit):
 
 def test_backward_induction_gives_the_solver_s_lagrangian(demo_fit):
     chain, problem = demo_fit.pathway.mean_chain[0], demo_fit.pathway.problem
-    family = family_for(demo_fit.pathway, Request(budget=1000))
-    prices = prices_of(chain, family, thrifty=False)
-    referring, testing = action_losses(chain, prices)
+    limit = Limit(1000)
+    prices = scaled_prices(chain, problem, limit)
+    referring, testing = np.moveaxis(Prices.of(prices, chain).action_losses(chain), 2, 0)
     least = chain.mass[0, 0] @ np.minimum(np.minimum(referring, testing), 0)[0, 0]
-    best = solve(chain, problem.most_accurate(False), np.array([[-0.9, *family.limits]]))
+    best = solve(chain, problem.most_accurate(limit), problem.bounds(limit)[None])
     assert least == pytest.approx(best.outcomes[0, 0] @ prices[0], abs=1e-7)
 
 
@@ -70,7 +69,7 @@ def test_the_published_rules_give_the_stated_performance(demo_fit, rules):
         )
         referred, waiting = referred | (waiting & refer), waiting & ~refer & ~rule_out
     assert not waiting.any()
-    (table,) = demo_fit.draws.tables()
+    table = demo_fit.draws.table(0)
     log_odds, weights = table.draw(table.draws)
     cases = weights * expit(log_odds)
     tpr = (cases * referred.values.reshape(cases.shape)).sum(axis=1) / cases.sum(axis=1)

@@ -12,7 +12,7 @@ from scipy.special import expit
 import bayesseq as bs
 from bayesseq.evaluation.paths import RULE_OUT, TEST
 from bayesseq.rules.stages.points import Card, Points
-from bayesseq.rules.words.protocol import conditions, formula
+from bayesseq.rules.words.regions import conditions, formula
 from bayesseq.sequential.adoption.scorecard.points import round_cut
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -104,7 +104,7 @@ def test_points_are_round_and_true_and_noise_is_not_asked_for(mixed):
         "pain is severe": 3,
         "level, per unit": -0.02,
     }
-    assert formula(protocol, 1).endswith("3 (if pain is severe) − 0.02 × level")
+    assert formula(protocol.definition.items(1)).endswith("3 (if pain is severe) − 0.02 × level")
     decided = protocol.decide(table.drop(columns="noise"))
     assert (decided["action"] != "test").all()
     assert decided["risk"].mean() == pytest.approx(table["y"].mean(), abs=0.03)
@@ -137,7 +137,9 @@ def test_a_marker_that_falls_with_risk_gets_plain_cut_offs(target):
     study = bs.Study("y", [bs.Step("Blood", ["gfr"], 1)], **target)
     fit, table = known_risk(study, table, (80 - table["gfr"]) / 10)
     protocol = fit.protocol(form="scorecard")
-    cut = float(re.fullmatch(r"gfr is above (\S+)", conditions(protocol, 0)[RULE_OUT])[1])
+    cut = float(
+        re.fullmatch(r"gfr is above (\S+)", conditions(protocol.definition.regions(0))[RULE_OUT])[1]
+    )
     decided = protocol.decide(pd.DataFrame({"gfr": [cut, cut + 0.01]}))
     assert decided["action"].tolist() == ["refer", "rule_out"]
     assert protocol.evaluate(table).table.loc["all", "prob_on_target"] > 0.85
@@ -167,7 +169,7 @@ def test_levels_of_like_risk_stay_apart_where_the_budget_covers_only_one():
     study = bs.Study("y", [bs.Step("Look", ["group"], 0), bs.Step("Scan", ["x"], 100)])
     log_odds = table["group"].map({"u": 3, "v": 0.1, "w": 0}) + 2 * table["x"] - 1
     protocol = known_risk(study, table, log_odds)[0].protocol(budget=40, form="scorecard")
-    assert conditions(protocol, 0)[TEST] in ("group is v", "group is w")
+    assert conditions(protocol.definition.regions(0))[TEST] in ("group is v", "group is w")
 
 
 def test_levels_and_a_lottery_fit_on_a_card():
@@ -176,7 +178,9 @@ def test_levels_and_a_lottery_fit_on_a_card():
     study = bs.Study("y", [bs.Step("Look", ["sign"], 0), bs.Step("Scan", ["x"], 100)])
     fit, table = known_risk(study, table, 3 * table["x"] + (table["sign"] == "yes"))
     protocol = fit.protocol(budget=30, form="scorecard", lottery=True)
-    assert re.search(r"sign is \w+ with a lottery number below", conditions(protocol, 0)[TEST])
+    assert re.search(
+        r"sign is \w+ with a lottery number below", conditions(protocol.definition.regions(0))[TEST]
+    )
     cost = protocol.decide(table.assign(lottery=rng.random(800)))["cost_so_far"].mean()
     assert cost == pytest.approx(30, abs=4)
 

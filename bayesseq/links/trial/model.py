@@ -8,12 +8,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from bayesseq.cohort import Outcome
 from bayesseq.links.laplace import Laplace
 from bayesseq.links.lock import one_at_a_time
 from bayesseq.links.priors import Priors, add_prior, check_priors
 from bayesseq.links.trial.predictor import Features, TrialPredictor
 from bayesseq.links.whitening import whitened_normal, whitening_data
-from bayesseq.support.arrays import Bools, Floats
+from bayesseq.support.arrays import Bools
 from bayesseq.support.logistic import chunks
 
 __all__ = ["DEFAULT_PRIORS", "add_effect", "model_data", "model_key", "outcome_model"]
@@ -41,13 +42,18 @@ DEFAULT_PRIORS: Priors = {
 _SLAB = 2.0  # the soft ceiling of a coefficient's prior standard deviation
 
 
-def model_key(design: TrialPredictor) -> Hashable:
+def model_key(predictor: TrialPredictor) -> Hashable:
     """What models must share, their priors aside, to share a compilation."""
-    return "trial", design.binary, tuple(design.groups()), len(design.blocks())
+    return "trial", tuple(predictor.groups()), len(predictor.blocks())
 
 
 def model_data(
-    design: TrialPredictor, features: Features, treated: Bools, outcome: Floats, *, condense: bool
+    predictor: TrialPredictor,
+    features: Features,
+    treated: Bools,
+    outcome: Outcome,
+    *,
+    condense: bool,
 ) -> dict[str, np.ndarray]:
     """The values of the model's ``pm.Data`` for one complete table.
 
@@ -55,80 +61,78 @@ def model_data(
     those are left out. The likelihood is the same, and its cost no longer depends on the patients.
     """
     regressors = features.regressors(treated)
-    mean, covariance, prior_sd, noise = design.approximate(regressors, outcome)
-    slopes = np.delete(np.arange(len(mean)), design.constants)
-    observed = outcome.astype(np.int64) if design.binary else design.standardise(outcome)
-    condensed = {}
-    if condense and not design.binary:
+    mean, covariance, prior_sd, noise = predictor.approximate(regressors, outcome.values)
+    slopes = np.delete(np.arange(len(mean)), predictor.constants)
+    of_outcome = outcome.model_data()
+    if condense and outcome.gaussian:
+        observed = of_outcome["observed"]
         triangle = np.empty((0, len(mean) + 1))
         for chunk in chunks(len(observed)):
             rows = np.column_stack([regressors[chunk], observed[chunk]])
             triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
-        regressors, observed = triangle[:, :-1], triangle[:, -1].copy()
-        condensed["zero_rows"] = np.array([len(outcome) - len(observed)], dtype=float)
+        regressors, zero_rows = triangle[:, :-1], len(observed) - len(triangle)
+        of_outcome = {"observed": triangle[:, -1].copy(), "zero_rows": np.array([zero_rows], float)}
     approximation = Laplace(
         mean[slopes], covariance[np.ix_(slopes, slopes)], prior_sd[slopes], noise
     )
     return {
         "features": regressors.take(slopes, axis=1),
-        "ones": regressors[:, design.constants[0]].copy(),
-        "contrast": regressors[:, design.constants[1]].copy(),
-        "observed": observed,
-        **condensed,
-        "amplitude": design.amplitude(),
-        "block": design.blocks().astype(np.int64),
+        "ones": regressors[:, predictor.constants[0]].copy(),
+        "contrast": regressors[:, predictor.constants[1]].copy(),
+        **of_outcome,
+        "amplitude": predictor.amplitude(),
+        "block": predictor.blocks().astype(np.int64),
         **whitening_data("coefficient", approximation),
     }
 
 
 @one_at_a_time()
 def outcome_model(
-    design: TrialPredictor, data: dict[str, np.ndarray], priors: Priors | None = None
+    predictor: TrialPredictor,
+    outcome: type[Outcome],
+    data: dict[str, np.ndarray],
+    priors: Priors | None = None,
 ) -> pm.Model:
-    """Build the model of the outcome: normal in standard units, or Bernoulli."""
+    """Build the model of the outcome."""
     priors = check_priors(priors, DEFAULT_PRIORS)
-    coords = {"patient": np.arange(len(data["observed"])), "feature": design.names()}
+    coords = {"patient": np.arange(len(data["observed"])), "feature": predictor.names()}
     with pm.Model(coords=coords) as model:
         features = pm.Data("features", data["features"], dims=("patient", "feature"))
-        ones, contrast, observed = (
-            pm.Data(name, data[name], dims="patient") for name in ("ones", "contrast", "observed")
+        ones, contrast = (
+            pm.Data(name, data[name], dims="patient") for name in ("ones", "contrast")
         )
         amplitude, block = (
             pm.Data(name, data[name], dims="feature") for name in ("amplitude", "block")
         )
-        spread = _block_scales(model, design, priors)[block] * amplitude
-        spread = spread / pt.sqrt(1 + (spread / (_SLAB * design.unit)) ** 2)
+        spread = _block_scales(model, predictor, priors)[block] * amplitude
+        spread = spread / pt.sqrt(1 + (spread / (_SLAB * predictor.unit)) ** 2)
         coefficient = whitened_normal("coefficient", spread, data, dims="feature")
         intercept, main_effect = (add_prior(priors, name) for name in ("intercept", "main_effect"))
-        predictor = design.unit * (intercept * ones + main_effect * contrast)
-        predictor += features @ coefficient
-        if design.binary:
-            pm.Bernoulli("outcome", logit_p=predictor, observed=observed, dims="patient")
-            return model
-        noise = add_prior(priors, "noise")
-        pm.Normal("outcome", predictor, noise, observed=observed, dims="patient")
-        if "zero_rows" in data:
-            pm.Potential("condensed", -pm.Data("zero_rows", data["zero_rows"]) * pt.log(noise))
+        total = predictor.unit * (intercept * ones + main_effect * contrast)
+        total += features @ coefficient
+        outcome.observe(total, data, partial(add_prior, priors))
     return model
 
 
 @one_at_a_time()
-def add_effect(model: pm.Model, design: TrialPredictor, features: Features) -> None:
+def add_effect(model: pm.Model, predictor: TrialPredictor, features: Features) -> None:
     """Add `effect`: each patient's outcome under treatment less that under control."""
-    split = len(design.baseline.block)
+    split = len(predictor.baseline.block)
     with model:
         coefficient = model["coefficient"]
-        effect = features.effect[:, 1:] @ coefficient[split:] + design.unit * model["main_effect"]
-        if design.binary:
+        effect = (
+            features.effect[:, 1:] @ coefficient[split:] + predictor.unit * model["main_effect"]
+        )
+        if predictor.binary:
             control = features.baseline[:, 1:] @ coefficient[:split] - features.propensity * effect
-            control += design.unit * model["intercept"]
+            control += predictor.unit * model["intercept"]
             effect = pt.sigmoid(control + effect) - pt.sigmoid(control)
-        pm.Deterministic("effect", design.spread * effect, dims="patient")
+        pm.Deterministic("effect", predictor.spread * effect, dims="patient")
 
 
-def _block_scales(model: pm.Model, design: TrialPredictor, priors: Priors) -> Any:
-    groups, subjects, scales = np.array(design.groups()), np.array(design.subjects()), []
-    for group in dict.fromkeys(design.groups()):
+def _block_scales(model: pm.Model, predictor: TrialPredictor, priors: Priors) -> Any:
+    groups, subjects, scales = np.array(predictor.groups()), np.array(predictor.subjects()), []
+    for group in dict.fromkeys(predictor.groups()):
         scale = add_prior(priors, f"{group}_scale")
         if group.endswith("joint"):
             scales.append(scale[None])

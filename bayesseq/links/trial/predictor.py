@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import expit
 
-from bayesseq.cohort import Column, TrialData
+from bayesseq.cohort import Column, TrialCohort
 from bayesseq.features.basis import Basis
 from bayesseq.features.feature_map import Block, FeatureMap, map_features
 from bayesseq.links.laplace import Laplace
@@ -55,7 +55,7 @@ class Features(NamedTuple):
 
 
 class TrialPredictor(NamedTuple):
-    """The two parts' designs, and the outcome's `centre` and `spread` (0 and 1 if binary)."""
+    """The two parts' features, and the outcome's `centre` and `spread` (0 and 1 if binary)."""
 
     baseline: FeatureMap
     effect: FeatureMap
@@ -64,34 +64,31 @@ class TrialPredictor(NamedTuple):
     spread: float
 
     @classmethod
-    def fit(cls, data: TrialData, values: Floats, propensity: Floats, *, smooth: bool) -> Self:
-        """Learn the designs from complete `values`."""
-        table = _baseline_table(values, propensity)
+    def fit(cls, data: TrialCohort, values: Floats, propensity: Floats, *, smooth: bool) -> Self:
+        """Learn both parts from complete `values`."""
+        table, outcome = _baseline_table(values, propensity), data.outcome.values
         columns = (*data.columns, Column(name="propensity", kind="numeric"))[: table.shape[1]]
         slopes = sum(max(len(column.levels) - 1, 1) for column in columns)
         check_limit(slopes, MAX_SLOPES, "columns and levels", "Group the rare levels.")
-        baseline = map_features(
-            Basis.fit(columns, table, smooth=smooth, outcome=data.outcome), table
-        )
+        baseline = map_features(Basis.fit(columns, table, smooth=smooth, outcome=outcome), table)
         covariates = data.columns[: len(data.trial.covariates)]
         basis = Basis.fit(covariates, values, smooth=smooth)
         additive = map_features(basis.with_terms(t for t in basis.terms if len(t) == 1), values)
         cells = len(values) * (len(baseline.block) + len(additive.block))
         check_limit(cells, MAX_CELLS, "patients × features", 'Use link="linear" or fewer columns.')
-        units = (0.0, 1.0) if data.binary else (data.outcome.mean(), data.outcome.std())
-        first = cls(baseline, additive, data.binary, float(units[0]), float(units[1]))
+        first = cls(baseline, additive, data.outcome.binary, *data.outcome.units)
         if not smooth:
             return first
         # Where not all covariates can interact, those that matter most alone do.
         features = first.features(values, propensity)
-        fitted = first.approximate(features.regressors(data.treated), data.outcome).mean
+        fitted = first.approximate(features.regressors(data.treated), outcome).mean
         contrast = features.effect @ fitted[first.constants[1] :]
         basis = Basis.fit(covariates, values, smooth=True, outcome=contrast)
         return first._replace(effect=_with_sparse_pairs(basis, values))
 
     @property
     def parts(self) -> dict[str, FeatureMap]:
-        """The designs by name, in the order of their coefficients."""
+        """The feature maps by name, in the order of their coefficients."""
         return dict(zip(PARTS, (self.baseline, self.effect), strict=True))
 
     @property
@@ -161,6 +158,12 @@ class TrialPredictor(NamedTuple):
             group=np.unique(self.groups(), return_inverse=True)[1],
         )
 
+    def at_arms(self, features: Features, treated: Bools, coefficients: Floats) -> Floats:
+        """The predictor on the arm given, for coefficients (..., regressor)."""
+        baseline, effect = np.split(coefficients, self.constants[1:], axis=-1)
+        contrast = (treated - features.propensity) * (effect @ features.effect.T)
+        return baseline @ features.baseline.T + contrast
+
     def outcomes(self, features: Features, coefficients: Floats) -> tuple[Floats, Floats]:
         """Expected outcomes under control and treatment, for coefficients (..., regressor)."""
         baseline, effect = np.split(coefficients, self.constants[1:], axis=-1)
@@ -185,7 +188,7 @@ class TrialPredictor(NamedTuple):
 
 
 def _with_sparse_pairs(basis: Basis, values: Floats) -> FeatureMap:
-    """A design that ends with the products of two slopes, each a block that can vanish alone."""
+    """A map that ends with the products of two slopes, each a block that can vanish alone."""
     slopes = {t[0] for t, kind in zip(basis.terms, basis.kinds(), strict=True) if kind == "linear"}
     pairs = [term for term in basis.terms if len(term) == 2 and slopes.issuperset(term)]
     rest = map_features(basis.with_terms(term for term in basis.terms if term not in pairs), values)

@@ -9,13 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import FuncFormatter
 
-from bayesseq.reporting import tables
+from bayesseq.evaluation.summaries import summarise
 from bayesseq.reporting.plots import style
 from bayesseq.reporting.plots.style import BLUE, GREY, INK, LITERAL, ORANGE, PALE_BLUE, RATE_NAMES
 from bayesseq.rules.protocol import Protocol
-from bayesseq.rules.words.protocol import amount
+from bayesseq.sequential import summaries
 from bayesseq.sequential.alternatives import ADOPTED
 from bayesseq.support.errors import InputError
+from bayesseq.support.formats import amount
 from bayesseq.support.intervals import tails
 
 __all__ = ["front", "reach_surface", "thresholds"]
@@ -41,8 +42,8 @@ def front(
     comparison
         From `Fit.compare`: marks the best subsets given to everyone, and any further protocols.
     """
-    error, band = tables.error_of(front), style.interval_name(ci_prob)
-    curve = tables.summarise(tables.affordable(front, ci_prob), ci_prob, "budget")
+    error, band = summaries.error_of(front), style.interval_name(ci_prob)
+    curve = summarise(summaries.affordable(front, ci_prob), ci_prob, "budget")
     ax = style.axes(ax)
     name = "Best possible, if the\nrisks were known"
     ax.plot(
@@ -59,10 +60,10 @@ def front(
             ax.hlines(rate, row["expected_cost_lower"], row["expected_cost_upper"], color=fill)
 
     if protocol is not None:
-        adopted = tables.summarise(protocol.performance, ci_prob).iloc[0]
+        adopted = summarise(protocol.performance, ci_prob).iloc[0]
         mark(adopted, "D", "This protocol: what\nto expect", ORANGE, 8)
     if comparison is not None:
-        strategies, reference = tables.comparison(comparison, ci_prob), comparison.reference
+        strategies, reference = summaries.comparison(comparison, ci_prob), comparison.reference
         if len(sequences := strategies[strategies["kind"] == "sequential"]):
             mark(sequences.iloc[0], "D", "In sequence, without\nassurance", "white")
         guarded = "tpr" if error == "fpr" else "fpr"
@@ -72,7 +73,7 @@ def front(
             rate = f"{RATE_NAMES[guarded].lower()} {row[guarded]:.0%}"
             mark(row, marker, f"Protocol: {style.short(name, 20, 2)}\n({rate})", GREY, 7)
         subsets = strategies[strategies["kind"] == "everyone"].drop(reference)
-        subsets = tables.efficient(subsets, error, 6 - min(2 * len(others), 4))
+        subsets = summaries.efficient(subsets, error, 6 - min(2 * len(others), 4))
         for marker, (name, row) in zip(_SUBSET_MARKERS, subsets.iterrows(), strict=False):
             mark(row, marker, style.short(f"All get {name}", 32, 2), "white")
         mark(strategies.loc[reference], "s", "All get every test", "white")
@@ -100,13 +101,13 @@ def reach_surface(
         The two steps; by default the first and last of the later ones. Any others are as free as
         the front allows.
     """
-    error, band = tables.error_of(front), style.interval_name(ci_prob)
+    error, band = summaries.error_of(front), style.interval_name(ci_prob)
     if "point" not in front.dims or "later_step" not in front.dims:
         raise InputError('This needs fit.front(max_reach="surface"), and two steps or more.')
     names, limits = list(front.indexes["later_step"]), front["max_reach"].to_numpy()
     places = [style.position(name, names, "later step") for name in steps or (names[0], names[-1])]
     labels = [f"Most who may have {style.short(names[place])}" for place in places]
-    table = tables.summarise(front, ci_prob, "point")
+    table = summarise(front, ci_prob, "point")
     table = table.assign(x=limits[:, places[0]], y=limits[:, places[-1]])
     table = table.sort_values(error, ascending=error == "fpr").drop_duplicates(["x", "y"])
     title = f"{RATE_NAMES[error]}\nif the risks were known"
@@ -151,9 +152,9 @@ def thresholds(
     marker
         The name of step 1's one numeric column, to show that step's cut-offs in its units.
     """
-    point, band = tables.at_budget(front, budget), style.interval_name(ci_prob)
+    point, band = summaries.at_budget(front, budget), style.interval_name(ci_prob)
     steps = point.indexes.get("later_step", ["Last step"])
-    draws = tables.threshold_draws(point, steps[-1])
+    draws = summaries.threshold_draws(point, steps[-1])
     span = 0.0, min(1.0, 1.1 * max(map(np.max, draws.values()))) or 1.0
     if marker is not None:
         if "marker_refer" not in point:

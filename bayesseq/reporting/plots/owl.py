@@ -7,18 +7,16 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import FuncFormatter
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
-from bayesseq.evaluation.doubly_robust import net_benefit
+from bayesseq.evaluation.summaries import summarise
 from bayesseq.features.basis import Basis
-from bayesseq.reporting import tables
 from bayesseq.reporting.plots import style
 from bayesseq.reporting.plots.style import BLUE, GREY, INK, LITERAL, PALE_BLUE
 from bayesseq.rules.treatment import TreatmentRule
 from bayesseq.support.arrays import Floats
 from bayesseq.support.errors import InputError
 from bayesseq.support.intervals import tails
-from bayesseq.treatment.effects import completed
 from bayesseq.treatment.fit import TrialFit
 
 __all__ = ["by_importance", "effect", "owl_boundary", "owl_coefficients"]
@@ -57,7 +55,7 @@ def owl_coefficients(
         label += f": {verb} after {style.short(draws['step'].item(), 24)}"
         if (known := draws["coefficient"].any(("chain", "draw"))).any():
             draws = draws.isel(term=known)  # later steps' columns are zero
-    table = tables.summarise(draws, ci_prob, "term" if "term" in draws.dims else "covariate")
+    table = summarise(draws, ci_prob, "term" if "term" in draws.dims else "covariate")
     table = table.sort_values("coefficient", key=abs, ascending=False).head(most)
     rows = np.arange(len(table))
     ax = style.axes(ax, (7.0, 1.2 + 0.25 * len(table)))
@@ -139,7 +137,7 @@ def owl_boundary(
     x, y = np.meshgrid(*(_span(fit, at) for at in pair))
     patients = _typical(fit, dict(zip(pair, (x.ravel(), y.ravel()), strict=True)))
     mean, sd = rule.curve.moments(patients)
-    better = ndtr(net_benefit(fit.trial, mean) / np.maximum(sd, 1e-150)).reshape(x.shape)
+    better = rule.prob_better(mean, sd).reshape(x.shape)
     ax = style.axes(ax, (6.5, 4.8))
     shades = LinearSegmentedColormap.from_list("shades", ["#fdf6ef", "#5b93ba"])
     filled = ax.contourf(x, y, better, np.linspace(0, 1, 11), cmap=shades)
@@ -154,7 +152,7 @@ def owl_boundary(
     if rules is not None:
         if rules.attrs.get("kernel") != "linear":
             raise InputError('Only linear rules can be added: use owl_rules(kernel="linear").')
-        basis = Basis.fit(rule.columns, completed(fit.data, fit.seed), smooth=False)
+        basis = Basis.fit(rule.columns, fit.cohort.blind_imputation(fit.seed), smooth=False)
         draws = rules.stack(sample=("chain", "draw"))
         draws = draws.isel(sample=slice(None, None, -(-draws.sizes["sample"] // _LINES)))
         scores = basis.combine(patients, draws["coefficient"].values) + draws["intercept"].values
@@ -172,12 +170,14 @@ def owl_boundary(
 def by_importance(fit: TrialFit) -> list[int]:
     """The positions of the covariates that vary, from the one that most moves the effect."""
     importance = fit.importance()["importance"].mean(("chain", "draw")).to_numpy()
-    return [at for at in np.argsort(-importance).tolist() if np.nanstd(fit.data.values[:, at]) > 0]
+    return [
+        at for at in np.argsort(-importance).tolist() if np.nanstd(fit.cohort.values[:, at]) > 0
+    ]
 
 
 def _span(fit: TrialFit, column: int) -> Floats:
     """A grid over the middle 95% of a column, or all of it if that is one value."""
-    ends = np.nanquantile(fit.data.values[:, column], [[0.025, 0.975], [0, 1]])
+    ends = np.nanquantile(fit.cohort.values[:, column], [[0.025, 0.975], [0, 1]])
     low, high = ends[0 if np.ptp(ends[0]) else 1]
     return np.linspace(low, high, _POINTS)
 
@@ -185,7 +185,7 @@ def _span(fit: TrialFit, column: int) -> Floats:
 def _typical(fit: TrialFit, varied: dict[int, Floats]) -> Floats:
     """Patients who are typical in all but the `varied` covariates."""
     typical = []
-    for column, values in zip(fit.data.columns, fit.data.values.T, strict=True):
+    for column, values in zip(fit.cohort.columns, fit.cohort.values.T, strict=True):
         seen = values[~np.isnan(values)]
         typical.append(np.bincount(seen.astype(int)).argmax() if column.levels else np.median(seen))
     size = len(next(iter(varied.values())))

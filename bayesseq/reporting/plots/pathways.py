@@ -8,15 +8,14 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from bayesseq.reporting import tables
 from bayesseq.reporting.plots import style
 from bayesseq.reporting.plots.style import BLUE, GREY, INK, LITERAL, ORANGE, PALE_BLUE, PALE_ORANGE
 from bayesseq.rules.protocol import Protocol
-from bayesseq.rules.words.protocol import amount, steps_used
-from bayesseq.sequential import alternatives
+from bayesseq.sequential import alternatives, summaries
 from bayesseq.sequential.fit import Fit
 from bayesseq.sequential.front_actions import action_shares, leading_column
 from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.formats import amount
 
 __all__ = ["actions", "flow", "flow_chart", "flow_size"]
 
@@ -31,12 +30,12 @@ def flow(fit: Fit, protocol: Protocol, *, ax: Axes | None = None) -> Axes:
 
 def flow_size(protocol: Protocol) -> tuple[float, float]:
     """The inches that a protocol's flow chart needs."""
-    return _INCHES, 0.3 + 0.74 * steps_used(protocol)
+    return _INCHES, 0.3 + 0.74 * protocol.definition.steps_used
 
 
 def flow_chart(draws: xr.Dataset, protocol: Protocol, *, ax: Axes | None = None) -> Axes:
     """Draw the counts of `alternatives.flow`."""
-    mean, used = draws.mean(("chain", "draw")), steps_used(protocol)
+    mean, used = draws.mean(("chain", "draw")), protocol.definition.steps_used
     exits = _whole(np.concatenate([mean["ruled_out"], mean["referred"]])).reshape(2, -1)
     errors = np.minimum([_whole(mean[name].to_numpy()) for name in ("missed", "needless")], exits)
     tested = exits.sum(axis=0)[::-1].cumsum()[::-1]
@@ -101,7 +100,7 @@ def actions(
     budget
         The front's nearest budget is shown; by default, that nearest its sweet spot.
     """
-    point = tables.at_budget(front, budget)
+    point = summaries.at_budget(front, budget)
     if marker is None:
         column = leading_column(fit)
     else:

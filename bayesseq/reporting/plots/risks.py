@@ -3,14 +3,16 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayesseq.evaluation.calibration import HeldOut, calibration_groups, held_out
+from bayesseq.evaluation.calibration import (
+    calibration_groups,
+    fixed_rule_benefit,
+    referring_above,
+)
 from bayesseq.reporting.plots import style
 from bayesseq.reporting.plots.style import BLUE, GREY, INK, LITERAL, ORANGE, PALE_ORANGE
 from bayesseq.rules.protocol import Protocol
 from bayesseq.sequential.fit import Fit
-from bayesseq.support.arrays import Floats
 from bayesseq.support.intervals import interval
-from bayesseq.support.logistic import probability
 
 __all__ = ["calibration", "decision_curve"]
 
@@ -21,7 +23,7 @@ def calibration(
     """Observed against leave-one-out risk after a `step` (by default the last), in groups."""
     names = [each.name for each in fit.study.steps]
     at = -1 if step is None else style.position(step, names, "step")
-    groups = calibration_groups(held_out(fit, at), ci_prob)
+    groups = calibration_groups(fit.pathway.held_out_risks(at), ci_prob)
     ax = style.axes(ax, (4.4, 4.4))
     top = min(1.0, 1.1 * groups[["predicted", "observed_upper"]].to_numpy().max())
     ax.plot([0, top], [0, top], "--", color=GREY, linewidth=1, label="Perfect")
@@ -43,22 +45,25 @@ def decision_curve(
     The protocol is one fixed rule at every threshold; "every test" refers the patients whose
     leave-one-out risk is above the threshold.
     """
-    risks, band = held_out(fit, -1), style.interval_name(ci_prob)
+    risks, band = fit.pathway.held_out_risks(-1), style.interval_name(ci_prob)
     prevalence = float(risks.weights @ risks.cases)
     thresholds = np.linspace(0, min(0.9, max(5 * prevalence, 0.05), prevalence + 0.35), 61)
-    odds = thresholds / (1 - thresholds)
     ax = style.axes(ax, (5.4, 4.4))
     if protocol is not None:
         tpr, fpr, share = (
             protocol.performance[name].to_numpy().reshape(-1, 1)
             for name in ("tpr", "fpr", "prevalence")
         )
-        mean, lower, upper = interval(tpr * share - fpr * (1 - share) * odds, ci_prob)
+        mean, lower, upper = interval(fixed_rule_benefit(tpr, fpr, share, thresholds), ci_prob)
         ax.plot(thresholds, mean, color=ORANGE, linewidth=2, label="This protocol")
         ax.fill_between(thresholds, lower, upper, color=PALE_ORANGE, linewidth=0, label=band)
-    ax.plot(thresholds, _net_benefit(risks, thresholds), "--", color=BLUE, label="Every test")
+    ax.plot(thresholds, referring_above(risks, thresholds), "--", color=BLUE, label="Every test")
     ax.plot(
-        thresholds, prevalence - (1 - prevalence) * odds, ":", color=INK, label="Refer everyone"
+        thresholds,
+        fixed_rule_benefit(1.0, 1.0, prevalence, thresholds),
+        ":",
+        color=INK,
+        label="Refer everyone",
     )
     ax.axhline(0, color=GREY, linewidth=0.8, label="Refer no one")
     ax.set(xlim=(0, thresholds[-1]), ylim=(-0.1 * prevalence, 1.1 * prevalence))
@@ -66,12 +71,3 @@ def decision_curve(
     style.as_percent(ax.xaxis)
     style.legend(ax, columns=3)
     return style.finish(ax, fit, protocol)
-
-
-def _net_benefit(risks: HeldOut, thresholds: Floats) -> Floats:
-    passed = np.searchsorted(thresholds, probability(risks.log_odds))
-    caught, needless = (
-        np.bincount(passed, risks.weights * who, len(thresholds) + 1)[::-1].cumsum()[::-1][1:]
-        for who in (risks.cases, ~risks.cases)
-    )
-    return caught - needless * thresholds / (1 - thresholds)

@@ -1,24 +1,24 @@
-"""What a saved treatment rule is made of. No part holds a patient's row."""
+"""A stage that chooses between two arms by the sign of a linear or Gaussian-kernel score."""
 
+from collections.abc import Sequence
+from itertools import compress
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import model_validator
 
-from bayesseq.cohort import encode
+from bayesseq.cohort import Column, encode
 from bayesseq.features.basis import Basis
-from bayesseq.rules.stages.risk import Part
-from bayesseq.support.arrays import Floats
+from bayesseq.rules.stages.stage import Among, End, Region, Span, Stage
+from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.errors import InputError
+from bayesseq.support.formats import exactly
 from bayesseq.support.messages import name_rows, quoted
 
 __all__ = [
     "KERNELS",
-    "MEASURES",
     "Boundary",
-    "EffectCurve",
-    "Evidence",
     "Inequality",
     "Kernel",
     "check_kernel",
@@ -29,14 +29,6 @@ type Kernel = Literal["linear", "gaussian"]
 type Vector = tuple[float, ...]
 
 KERNELS: tuple[Kernel, ...] = ("linear", "gaussian")
-MEASURES = (
-    "value",
-    "gain_over_constant",
-    "share_treated",
-    "average_effect",
-    "constant_value",
-    "tailoring_gain",
-)
 _CHUNK = 20_000
 _DECIMALS = 3  # of a written rule, where its weightiest term has a spread of 1 to 10
 _TIE = 1e-8
@@ -61,11 +53,25 @@ class Inequality(NamedTuple):
 
     scale: float
     factors: pd.Series
+    is_level: list[bool]
     first: int
     cut: float
 
+    def sum(self) -> str:
+        """The left-hand side, in which a level stands in brackets."""
+        names = [
+            f"[{name}]" if level else name
+            for name, level in zip(self.factors.index, self.is_level, strict=True)
+        ]
+        total = names[self.first]
+        for at, (name, factor) in enumerate(zip(names, self.factors, strict=True)):
+            if factor and at != self.first:
+                times = "" if abs(factor) == 1 else f"{exactly(abs(factor))} × "
+                total += f" {'+' if factor > 0 else '-'} {times}{name}"
+        return total
 
-class Boundary(Part):
+
+class Boundary(Stage):
     """A score that is positive for the patients to treat.
 
     The inputs are the basis' features times `weights`. The score is linear in them or, where
@@ -90,6 +96,30 @@ class Boundary(Part):
         """The positions of the columns that the score needs, most important first."""
         return list(dict.fromkeys(term[0].column for term in self.basis.terms))
 
+    def act(self, values: Floats, lottery: Floats | None = None) -> tuple[Ints, Floats]:
+        return (self.score(values) > 0).astype(np.int8), np.full(len(values), np.nan)
+
+    def fits(self, columns: Sequence[Column]) -> bool:
+        return self.basis.columns == tuple(columns)
+
+    def actions(self, columns: Sequence[Column]) -> set[int]:
+        return {0, 1} if self.centres else super().actions(columns)
+
+    def regions(self, columns: Sequence[Column]) -> list[Region]:
+        """Who is treated, and then everyone else. A curved boundary has no regions to name."""
+        if self.centres:
+            return []
+        if not self.used:
+            return [Region(int(self.intercept > 0))]
+        first = columns[self.used[0]]
+        if len(self.used) == 1 and first.levels:
+            codes = np.repeat(np.arange(len(first.levels))[:, None], len(columns), axis=1)
+            treated = tuple(compress(first.levels, self.act(codes.astype(float))[0]))
+            return [Region(1, (Among(first.name, treated),)), Region(0)]
+        inequality = self.inequality()
+        low, high = sorted([End(inequality.cut), End(np.inf * np.sign(inequality.scale))])
+        return [Region(1, (Span(inequality.sum(), low, high),)), Region(0)]
+
     def read(self, table: pd.DataFrame) -> Floats:
         """Encode the columns that the score needs, and refuse a blank there. The rest are NaN."""
         columns = [self.basis.columns[position] for position in self.used]
@@ -103,6 +133,10 @@ class Boundary(Part):
         values = np.full((len(table), len(self.basis.columns)), np.nan)
         values[:, self.used] = needed
         return values
+
+    def treats(self, table: pd.DataFrame) -> Bools:
+        """Whom the boundary treats, among a table's patients."""
+        return self.score(self.read(table)) > 0
 
     def score(self, values: Floats) -> Floats:
         """Each patient's score."""
@@ -133,8 +167,9 @@ class Boundary(Part):
         scales = [(self.basis.scales[column], order) for ((column, order),) in self.basis.terms]
         means = np.array([s.shares[order] if s.shares else s.centre for s, order in scales])
         spreads = np.array([scale.spread for scale, _ in scales])
+        is_level = [bool(scale.shares) for scale, _ in scales]
         sizes = np.abs(slopes.to_numpy()) * spreads
-        numeric = (sizes > 0.01 * sizes.max()) & [not scale.shares for scale, _ in scales]
+        numeric = (sizes > 0.01 * sizes.max()) & ~np.array(is_level)
         first = int(numeric.argmax() if numeric.any() else sizes.argmax())
         scale = float(slopes.iloc[first])
 
@@ -146,7 +181,7 @@ class Boundary(Part):
         factors.iloc[first] = 1.0
         # The average patient keeps their score, however far a column lies from zero.
         cut = factors @ means - (intercept + slopes @ means) / scale
-        return Inequality(scale, factors, first, rounded(cut, 1.0))
+        return Inequality(scale, factors, is_level, first, rounded(cut, 1.0))
 
     def as_written(self) -> Self:
         """The linear score that is exactly its `inequality`, without the columns that drop out.
@@ -154,7 +189,7 @@ class Boundary(Part):
         Whole-number covariates put patients on the boundary itself. Unrounded, the solver's noise
         would give them either arm, whatever the rule in words says.
         """
-        scale, factors, _, cut = self.inequality()
+        scale, factors, _, _, cut = self.inequality()
         columns = np.array([term[0].column for term in self.basis.terms])
         kept = np.isin(columns, columns[factors != 0])
         unit = self.model_copy(
@@ -168,75 +203,3 @@ class Boundary(Part):
         moved = unit.model_copy(update={"slopes": tuple(slopes.tolist())})
         intercept = self.intercept - moved.in_own_units()[0] - scale * cut - _TIE
         return moved.model_copy(update={"intercept": intercept})
-
-
-class EffectCurve(Part):
-    """A normal approximation to the posterior of the effect at any covariates.
-
-    `loadings` has a row for the constant and one for each term. Its first column gives the
-    posterior mean, and the squares of the others sum to the variance.
-    """
-
-    basis: Basis
-    loadings: tuple[Vector, ...]
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        widths = set(map(len, self.loadings))
-        if len(self.loadings) != len(self.basis.terms) + 1 or len(widths) > 1 or 0 in widths:
-            raise ValueError("the effect's terms and loadings do not match")
-        return self
-
-    def moments(self, values: Floats) -> tuple[Floats, Floats]:
-        """The effect's mean and standard deviation; NaN for patients with a blank."""
-        loadings = np.array(self.loadings)
-        mean, sd = np.empty((2, len(values)))
-        for start in range(0, len(values), _CHUNK):
-            rows = slice(start, start + _CHUNK)
-            parts = self.basis.combine(values[rows], loadings[1:])
-            parts += loadings[0]
-            mean[rows] = parts[:, 0]
-            sd[rows] = np.sqrt(np.einsum("ij,ij->i", parts[:, 1:], parts[:, 1:]))
-        blank = np.isnan(values).any(axis=1)
-        mean[blank] = sd[blank] = np.nan
-        return mean, sd
-
-
-class Evidence(Part):
-    """Why the rule was adopted, and how it should perform.
-
-    Attributes
-    ----------
-    patients, chains : int
-    constant_treats : bool
-        Whether the better constant rule treats everyone, or no one.
-    heterogeneity_z : float
-        How well effects predicted without a patient agree with that patient's outcome. It is
-        near 0 if the effect is the same for all.
-    prob_gain : float
-        The posterior probability that the best tailored rule beats the constant one.
-    differing : int
-        The patients for whom a tailored rule, learnt without them, differs from the constant.
-    draws : dict
-        Each measure of performance, chain by chain.
-    """
-
-    patients: int
-    chains: int
-    constant_treats: bool
-    heterogeneity_z: float
-    prob_gain: float
-    differing: int
-    draws: dict[str, Vector]
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        lengths = set(map(len, self.draws.values()))
-        whole = (
-            set(self.draws) == set(MEASURES)
-            and len(lengths) == 1
-            and 0 < self.chains <= min(lengths)
-        )
-        if not whole or min(lengths) % self.chains:
-            raise ValueError("the draws of performance are incomplete")
-        return self

@@ -1,28 +1,20 @@
-"""Steps that can be worked on paper: a card of points, or plain cut-offs."""
+"""A stage that cuts on a sum of points."""
 
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
 from bayesseq.cohort import Column
-from bayesseq.evaluation.paths import REFER, RULE_OUT
-from bayesseq.rules.stages.risk import Bands, Part
-from bayesseq.support.arrays import Bools, Floats, Ints
+from bayesseq.rules.stages.bands import Bands
+from bayesseq.rules.stages.stage import End, Item, Region, Span, Stage
+from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.logistic import probability
-from bayesseq.support.size_limits import check_limit
+from bayesseq.support.records import Part
 
-__all__ = ["COMPARISONS", "Card", "CardStage", "Clauses", "Condition", "CutoffStage", "Points"]
-
-COMPARISONS = {
-    "below": np.less,
-    "at_most": np.less_equal,
-    "above": np.greater,
-    "at_least": np.greater_equal,
-}
-_MAX_CELLS = 1_000_000
+__all__ = ["Card", "CardStage", "Points"]
 
 
 class Points(Part):
@@ -81,94 +73,59 @@ def _broken_line(at: Floats, x: Sequence[float], y: Sequence[float]) -> Floats:
     return np.interp(at, x, y) + beyond * (y[-1] - y[0]) / (x[-1] - x[0])
 
 
-class CardStage(Part):
+class CardStage(Stage):
     """Cut-offs on a card's score. A score equal to a cut-off belongs to the band above it."""
+
+    on_paper = True
 
     kind: Literal["card"] = "card"
     card: Card
     bands: Bands
 
-    def __call__(self, values: Floats) -> tuple[Ints, Floats]:
-        """Actions and risks. A lottery's numbers are the last column of `values`."""
+    def act(self, values: Floats, lottery: Floats | None = None) -> tuple[Ints, Floats]:
         card, score = self.card, self.card(values)
         log_odds = card.to_log_odds(score) if card.points else score * np.nan
-        return self.bands(np.nextafter(score, np.inf), values[:, -1]), probability(log_odds)
+        return self.bands(np.nextafter(score, np.inf), lottery), probability(log_odds)
 
     @property
-    def parts(self) -> tuple[Points, ...]:
-        """The parts that each read one column."""
-        return self.card.points
-
-
-class Condition(Part):
-    """A number compared with a `value`, or a category that is one of some `levels`."""
-
-    column: int
-    comparison: Literal["below", "at_most", "above", "at_least", "is"]
-    value: float = 0.0
-    levels: tuple[int, ...] = ()
-
-    def __call__(self, values: Floats) -> Bools:
-        own = values[:, self.column]
-        if self.comparison == "is":
-            return np.isin(own, self.levels)
-        return COMPARISONS[self.comparison](own, self.value)
+    def used(self) -> list[int]:
+        return [points.column for points in self.card.points]
 
     def fits(self, columns: Sequence[Column]) -> bool:
-        """Whether the column is among these, with the levels named."""
-        known = 0 <= self.column < len(columns)
-        return known and set(self.levels) <= set(range(len(columns[self.column].levels)))
-
-
-type Clauses = tuple[tuple[Condition, ...], ...]
-"""Alternatives, each a set of conditions that must all hold."""
-
-
-class CutoffStage(Part):
-    """Conditions for each verdict. Referral wins where both hold."""
-
-    kind: Literal["cutoffs"] = "cutoffs"
-    refer: Clauses = ()
-    rule_out: Clauses = ()
-    otherwise: int
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if not RULE_OUT <= self.otherwise <= REFER:
-            raise ValueError("an action is unknown")
-        return self
-
-    def __call__(self, values: Floats) -> tuple[Ints, Floats]:
-        """Actions, and NaN for the risks, of which cut-offs say nothing."""
-        actions = np.select(self.holds(values), [REFER, RULE_OUT], self.otherwise)
-        return actions, np.full(len(values), np.nan)
-
-    def holds(self, values: Floats) -> list[Bools]:
-        """Who meets the conditions for referral, and who those for ruling out."""
-        met = [np.zeros(len(values), dtype=bool) for _ in range(2)]
-        for anyone, clauses in zip(met, (self.refer, self.rule_out), strict=True):
-            for clause in clauses:
-                anyone |= np.all([condition(values) for condition in clause], axis=0)
-        return met
+        return all(points.fits(columns) for points in self.card.points)
 
     @property
-    def parts(self) -> tuple[Condition, ...]:
-        """The parts that each read one column."""
-        return tuple(each for clause in (*self.refer, *self.rule_out) for each in clause)
+    def uses_lottery(self) -> bool:
+        return any(self.bands.tested)
 
-    def cells(self, columns: Sequence[Column]) -> Floats:
-        """A patient of each kind that the conditions tell apart, in increasing order.
+    def regions(self, columns: Sequence[Column]) -> list[Region]:
+        """By the score; or, for a card of one column, in that column's own terms."""
+        return list(self._regions(self.bands, columns))
 
-        A number takes each of its cut-offs and a value on either side of it.
-        """
-        axes: dict[int, Floats] = {}
-        for at in sorted({part.column for part in self.parts}):
-            cuts = np.unique([part.value for part in self.parts if part.column == at])
-            around = np.unique([-np.inf, *cuts, *(cuts[1:] + cuts[:-1]) / 2, np.inf])
-            axes[at] = np.arange(len(columns[at].levels)) * 1.0 if columns[at].levels else around
-        count = prod(map(len, axes.values()))
-        check_limit(count, _MAX_CELLS, "combinations of conditions in a step", "Use a score.")
-        cells = np.zeros((max(axes, default=0) + 1, count))
-        for at, grid in zip(axes, np.meshgrid(*axes.values()), strict=True):
-            cells[at] = grid.ravel()
-        return cells.T
+    def items(self, columns: Sequence[Column]) -> list[Item]:
+        if len(self.card.points) < 2:
+            return []
+        return [
+            Item(columns[points.column].name, level, worth)
+            for points in self.card.points
+            for level, worth in zip(
+                columns[points.column].levels or [""],
+                points.by_level or [points.per_unit],
+                strict=True,
+            )
+            if worth
+        ]
+
+    def _regions(self, bands: Bands, columns: Sequence[Column]) -> Iterator[Region]:
+        only = self.card.points[0] if len(self.card.points) == 1 else None
+        if only and only.by_level:
+            yield from bands.by_level(columns[only.column], np.nextafter(only.by_level, np.inf))
+            return
+        subject = columns[only.column].name if only else "the score"
+        for band, edges in enumerate(pairwise([-np.inf, *bands.cuts, np.inf])):
+            low, high = End(edges[0], True), End(edges[1])
+            if self.card.whole:
+                high = End(high.value - 1, True)
+            elif only:
+                low, high = sorted(End(e.value / only.per_unit, e.included) for e in (low, high))
+            yield from bands.regions(band, Span(subject, low, high))

@@ -2,15 +2,10 @@
 
 import math
 import textwrap
-from itertools import compress
-from typing import TYPE_CHECKING
 
-import numpy as np
-
+from bayesseq.rules.treatment_definition import TreatmentDefinition
+from bayesseq.rules.words.regions import conditions
 from bayesseq.support.messages import counted
-
-if TYPE_CHECKING:
-    from bayesseq.rules.treatment import TreatmentRule
 
 __all__ = ["arm_names", "decimals", "describe", "finding", "outcome_name", "recommendation"]
 
@@ -18,7 +13,7 @@ _YES = {"yes", "y", "true", "1"}
 _CODES = {*_YES, "no", "n", "false"}
 
 
-def describe(rule: "TreatmentRule", ci_prob: float) -> str:
+def describe(rule: TreatmentDefinition, ci_prob: float) -> str:
     """The recommendation, what supports it, and a table of estimates."""
     trial, table = rule.trial, rule.summary(ci_prob)
     control, treatment = arm_names(rule)
@@ -67,22 +62,21 @@ def describe(rule: "TreatmentRule", ci_prob: float) -> str:
     )
 
 
-def recommendation(rule: "TreatmentRule") -> str:
+def recommendation(rule: TreatmentDefinition) -> str:
     """Who should get which arm."""
     control, treatment = arm_names(rule)
-    if rule.kernel == "constant":
-        return f"Treat everyone alike: give {(control, treatment)[rule.evidence.constant_treats]}."
-    if rule.kernel == "gaussian":
+    found = conditions(rule.boundary.regions(rule.columns))
+    if not found:
         return (
             f"Choose between {treatment} and {control} by {', '.join(rule.uses)}. "
             "The boundary is curved, so apply it with decide."
         )
-    by_level = len(rule.uses) == 1 and rule.columns[rule.boundary.used[0]].levels
-    condition = _levels_treated(rule) if by_level else _inequality(rule)
-    return f"Give {treatment} if {condition}; otherwise give {control}."
+    if len(found) == 1:
+        return f"Treat everyone alike: give {(control, treatment)[next(iter(found))]}."
+    return f"Give {treatment} if {found[1]}; otherwise give {control}."
 
 
-def finding(rule: "TreatmentRule") -> str:
+def finding(rule: TreatmentDefinition) -> str:
     """How far the trial supports the recommendation."""
     if rule.verdict == "confirmed":
         return "In patients it was not learnt from, this rule did better than one arm for all."
@@ -97,7 +91,7 @@ def finding(rule: "TreatmentRule") -> str:
     return f"{text} Nor is it clear which arm is better." if lower < turning < upper else text
 
 
-def arm_names(rule: "TreatmentRule") -> list[str]:
+def arm_names(rule: TreatmentDefinition) -> list[str]:
     """Arms named by a word stand alone; a code gets its column's name."""
     return [
         label
@@ -107,7 +101,7 @@ def arm_names(rule: "TreatmentRule") -> list[str]:
     ]
 
 
-def outcome_name(rule: "TreatmentRule") -> str:
+def outcome_name(rule: TreatmentDefinition) -> str:
     """The outcome's column, with the labels that count as the event unless they just say yes."""
     positive = rule.coding.positive
     if {label.lower() for label in positive} <= _YES:
@@ -115,32 +109,7 @@ def outcome_name(rule: "TreatmentRule") -> str:
     return f"{rule.trial.outcome} = {' or '.join(positive)}"
 
 
-def decimals(rule: "TreatmentRule", ci_prob: float) -> int:
+def decimals(rule: TreatmentDefinition, ci_prob: float) -> int:
     """Enough for two figures of the width of the average effect's interval."""
     _, lower, upper = rule.summary(ci_prob).loc["average_effect"]
     return max(0, 1 - math.floor(math.log10(upper - lower or 1.0)))
-
-
-def _levels_treated(rule: "TreatmentRule") -> str:
-    column = rule.columns[rule.boundary.used[0]]
-    codes = np.arange(len(column.levels), dtype=float)
-    treat = rule.boundary.score(np.repeat(codes[:, None], len(rule.columns), axis=1)) > 0
-    return f"{column.name} is {' or '.join(compress(column.levels, treat))}"
-
-
-def _inequality(rule: "TreatmentRule") -> str:
-    scale, factors, first, cut = rule.boundary.inequality()
-    total = _term(factors.index[first])
-    for at, (label, factor) in enumerate(factors.items()):
-        if factor and at != first:
-            times = "" if abs(factor) == 1 else f"{_number(abs(factor))} × "
-            total += f" {'+' if factor > 0 else '-'} {times}{_term(label)}"
-    return f"{total} is {'above' if scale > 0 else 'below'} {_number(cut)}"
-
-
-def _number(value: float) -> str:
-    return np.format_float_positional(value, trim="-")
-
-
-def _term(label: object) -> str:
-    return f"[{label}]" if " = " in str(label) else str(label)

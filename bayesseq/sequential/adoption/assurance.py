@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.special import betainc
 
+from bayesseq.dual import FPR, TPR
 from bayesseq.evaluation.paths import REFER, Paths
 from bayesseq.sequential.performance import draw_outcomes
 from bayesseq.sequential.programmes import Programmes
@@ -55,7 +56,7 @@ def assured_rule[R: Tried](
 
     passed, failed = 0.0, None
     for step in range(1, 3 * _COARSE_STEPS + 1):
-        allowance = min(problem.allowance * step / _COARSE_STEPS, 0.999)
+        allowance = min(problem.target.allowance * step / _COARSE_STEPS, 0.999)
         if by_outcomes(family(allowance)) < assurance:
             failed = allowance
             break
@@ -72,7 +73,9 @@ def assured_rule[R: Tried](
     allowances = np.unique(passed * (1 - np.linspace(0, 1, _FINE_STEPS + 1) ** 1.5))
     rules = [family(allowance) for allowance in allowances]
     outcomes, prevalence = draw_outcomes(risk, [rule.paths for rule in rules], len(problem.costs))
-    by_model = (problem.lapse(outcomes) <= problem.allowance).mean(axis=0)
+    by_model = (
+        problem.target.lapse(outcomes[..., TPR], outcomes[..., FPR]) <= problem.target.allowance
+    ).mean(axis=0)
     sound = np.flatnonzero(np.logical_and.accumulate(by_model >= assurance))
     at = max((k for k in sound if by_outcomes(rules[k]) >= assurance), default=0)
     return Assured(
@@ -82,10 +85,10 @@ def assured_rule[R: Tried](
 
 def _observed_assurance(risk: RiskDraws, problem: Programmes, paths: Paths) -> float:
     """P(target met) if the guarded rate is Beta(right, wrong + ½), averaged over imputations."""
-    guarded = risk.cohort.outcome == problem.rules_out
+    guarded = risk.cohort.cases == problem.target.rules_out
     referred = (paths.action == REFER).reshape(-1, len(guarded))[:, guarded]
-    right = (referred == problem.rules_out).sum(axis=1)
-    return float(betainc(guarded.sum() - right + 0.5, right, problem.allowance).mean())
+    right = (referred == problem.target.rules_out).sum(axis=1)
+    return float(betainc(guarded.sum() - right + 0.5, right, problem.target.allowance).mean())
 
 
 def patients_needed(allowance: float, assurance: float, prior_lapses: float = 0.5) -> int:

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesseq.cohort.goals import Limit
 from bayesseq.dual import Chains, Program, Solution, cutoffs, solve
-from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, Paths
-from bayesseq.rules.stages.risk import Bands, RiskStage, apply_bands
+from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, Paths, follow, safe_action
+from bayesseq.rules.stages.bands import Bands, apply_bands
+from bayesseq.rules.stages.risk import RiskStage
 from bayesseq.sequential.pathway import Pathway, Tie
-from bayesseq.sequential.performance import mean_outcomes
-from bayesseq.support.arrays import Bools, Floats
+from bayesseq.sequential.performance import rule_outcomes
+from bayesseq.support.arrays import Bools, Floats, Ints
 
 __all__ = ["Candidate", "Family"]
 
@@ -35,8 +37,6 @@ class Family:
 
     Parameters
     ----------
-    limits
-        Spending as `Programmes` defines it, by reach or as one budget.
     within
         Give up this much accuracy to save cost.
     lottery
@@ -44,22 +44,24 @@ class Family:
     """
 
     def __init__(
-        self, pathway: Pathway, by_reach: bool, limits: Floats, within: float, lottery: bool = False
+        self, pathway: Pathway, limit: Limit, within: float, lottery: bool = False
     ) -> None:
-        self.pathway, self.by_reach, self.limits = pathway, by_reach, limits
+        self.pathway, self.limit, self.limits = pathway, limit, pathway.problem.limit_bounds(limit)
         self.within, self.lottery = within, lottery
         self.problem = problem = pathway.problem
-        self._accurate, self._cheap = problem.most_accurate(by_reach), problem.cheapest(by_reach)
-        self._rows = problem.limit_rows(by_reach)
+        self._accurate, self._cheap = problem.most_accurate(limit), problem.cheapest(limit)
+        self._rows = problem.limit_rows(limit)
         self._chain, self._layout = pathway.mean_chain
 
     def __call__(self, allowance: float) -> Candidate:
         """The rule for a nominal `allowance`; it breaks the limits only if none can keep them."""
         if allowance <= 0:
-            safe = REFER if self.problem.rules_out else RULE_OUT
+            safe = safe_action(self.problem.target)
             everyone = Bands(cuts=(), actions=(safe,))
             return self.follow(tuple((everyone,) * count for count in self._layout.strata))
-        candidate, bounds, error = self._within_limits(self.problem.lapse_bound(allowance))
+        candidate, bounds, error = self._within_limits(
+            self.problem.bounds(self.limit, allowance)[0]
+        )
         if not self.within:
             return candidate
         cheaper = self._solve_whole(self._cheap, np.append(bounds, error + self.within))
@@ -79,18 +81,15 @@ class Family:
     def follow(self, bands: AllBands) -> Candidate:
         """Send the training patients through a rule, each scored as if left out."""
         pathway, subsets = self.pathway, self.pathway.subsets
-        action = np.full(len(subsets.values), TEST, dtype=np.int8)
-        last = np.zeros_like(action)
-        waiting = np.arange(len(action))
-        for step, scored in enumerate(pathway.scored):
-            stratum = pathway.groups[step, waiting] if pathway.strata[step] else None
-            chosen = apply_bands(
-                bands[step], scored.held_out[waiting], stratum, subsets.lottery[waiting]
-            )
-            action[waiting], last[waiting] = chosen, step
-            waiting = waiting[chosen == TEST]
-        paths = Paths(action, last, np.empty(0))
-        return Candidate(bands, paths, mean_outcomes(subsets, paths, len(bands)))
+
+        def act(step: int, rows: Ints) -> Ints:
+            stratum = pathway.groups[step, rows] if pathway.strata[step] else None
+            held_out = pathway.scored[step].held_out[rows]
+            return apply_bands(bands[step], held_out, stratum, subsets.lottery[rows])
+
+        paths = follow(act, len(bands), len(subsets.values))
+        outcomes = rule_outcomes(paths, len(bands), subsets.weights, subsets.mean_risk)
+        return Candidate(bands, paths, outcomes)
 
     def _within_limits(self, lapse: float) -> tuple[Candidate, Floats, float]:
         """Move the chain's limits until the real paths just keep to the real ones."""

@@ -11,10 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from bayesseq.evaluation.paths import TEST, Paths
-from bayesseq.rules.protocol import Price, Protocol, Request
+from bayesseq.rules.protocol import Protocol
+from bayesseq.rules.protocol_definition import Price, Request
+from bayesseq.rules.stages.bands import Bands
 from bayesseq.rules.stages.points import Card, CardStage
-from bayesseq.rules.stages.risk import Bands, Strata
-from bayesseq.rules.words.protocol import amount
+from bayesseq.rules.stages.risk import Strata
 from bayesseq.sequential.adoption.adopt import adopt, as_protocol, family_for
 from bayesseq.sequential.adoption.assurance import assured_rule
 from bayesseq.sequential.adoption.candidates import AllBands, Candidate, Family
@@ -24,11 +25,12 @@ from bayesseq.sequential.pathway import Pathway, Scored
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.convergence import Convergence
 from bayesseq.support.errors import InputError
+from bayesseq.support.formats import amount
 from bayesseq.support.logistic import probability
+from bayesseq.support.notes import Note
 
-__all__ = ["PRICE_NOTE", "CardPathway", "adopt_scorecard"]
+__all__ = ["CardPathway", "adopt_scorecard"]
 
-PRICE_NOTE = "Against the full protocol"
 _POOR = 0.05  # a loss of accuracy beyond which the reader is sent back to the full protocol
 
 
@@ -119,7 +121,7 @@ def adopt_scorecard(pathway: Pathway, request: Request, convergence: Convergence
     full = adopt(pathway, request.model_copy(update={"form": "full"}), convergence)
     cards = CardPathway(pathway, request)
     plain = family_for(cards, request)
-    family = _CardFamily(cards, plain.by_reach, plain.limits, plain.within, plain.lottery)
+    family = _CardFamily(cards, plain.limit, plain.within, plain.lottery)
     chosen = assured_rule(family, cards.risk, family.problem, request.assurance)
     if family.excess(chosen.rule):
         raise InputError(
@@ -132,7 +134,7 @@ def adopt_scorecard(pathway: Pathway, request: Request, convergence: Convergence
         name: np.subtract(card.draws[name], full.definition.draws[name]).round(6)
         for name in Price.model_fields
     }
-    notes = (*card.notes, *_price_notes(differences, family.problem.rules_out))
+    notes = (*card.notes, *_price_notes(differences, family.problem.target.rules_out))
     price = Price.model_validate({name: draws.tolist() for name, draws in differences.items()})
     return Protocol(card.model_copy(update={"notes": notes, "price": price}))
 
@@ -142,7 +144,7 @@ def _occupied(bands: Bands, cuts: Floats, scores: Floats) -> Bands:
     sizes = np.diff([0, *np.searchsorted(scores, cuts), len(scores)])
     kept: list[int] = []
     for band in np.flatnonzero(sizes).tolist():
-        if not kept or bands.drawn(band) != bands.drawn(kept[-1]):
+        if not kept or bands.regions(band) != bands.regions(kept[-1]):
             kept.append(band)
     return Bands(
         cuts=tuple(cuts[band - 1] for band in kept[1:]),
@@ -151,16 +153,19 @@ def _occupied(bands: Bands, cuts: Floats, scores: Floats) -> Bands:
     )
 
 
-def _price_notes(differences: dict[str, Floats], rules_out: bool) -> Iterator[str]:
+def _price_notes(differences: dict[str, Floats], rules_out: bool) -> Iterator[Note]:
     def points(name: str) -> str:
         return f"{100 * differences[name].mean():+z.1f} points"
 
     cost = float(differences["expected_cost"].mean())
-    yield (
-        f"{PRICE_NOTE}, the scorecard changes the false-positive rate by "
+    yield Note(
+        "price",
+        f"Against the full protocol, the scorecard changes the false-positive rate by "
         f"{points('fpr')} and sensitivity by {points('tpr')}, and costs {amount(abs(cost))} "
         f"{'less' if cost < 0 else 'more'} a patient. Its limits and assurance were checked after "
-        "rounding."
+        "rounding.",
     )
     if (differences["fpr"] if rules_out else -differences["tpr"]).mean() > _POOR:
-        yield "Linear scores lose much here. Prefer the full protocol wherever it can be run."
+        yield Note(
+            "form", "Linear scores lose much here. Prefer the full protocol wherever it can be run."
+        )

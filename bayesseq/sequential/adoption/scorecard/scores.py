@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesseq.dual import Prices
 from bayesseq.features.basis import Basis
 from bayesseq.features.feature_map import FeatureMap, map_features
 from bayesseq.owl import solve_linear
-from bayesseq.rules.protocol import Request
+from bayesseq.rules.protocol_definition import Request
 from bayesseq.sequential.adoption.adopt import family_for
-from bayesseq.sequential.owl_rules import action_losses, gains_at, linear_basis, prices_of
+from bayesseq.sequential.owl_rules import gains_at, linear_basis, scaled_prices
 from bayesseq.sequential.pathway import Pathway, Scored, Subsets, Tests
 from bayesseq.support.arrays import Floats
 from bayesseq.support.logistic import probability
@@ -59,9 +60,12 @@ def linear_scores(full: Pathway, request: Request) -> Iterator[LinearScore]:
     """Each step's score, for the patients and the prices of the full protocol at these limits."""
     subsets, family = _LinearSubsets(full.risk), family_for(full, request)
     chain, layout = full.mean_chain
-    prices = prices_of(chain, family, thrifty=False)
-    losses = np.stack(action_losses(chain, prices), axis=2)[0]
-    last, everyone = family(full.problem.allowance).paths.step, np.arange(len(subsets.values))
+    prices = scaled_prices(chain, full.problem, family.limit)
+    losses = Prices.of(prices, chain).action_losses(chain)[0]
+    last, everyone = (
+        family(full.problem.target.allowance).paths.step,
+        np.arange(len(subsets.values)),
+    )
     folds = everyone % len(full.risk.cohort) % _FOLDS
     for step, (tests, exact) in enumerate(zip(full.known, full.scored, strict=True)):
         linear, risk = subsets.scored(tests), probability(exact.log_odds)

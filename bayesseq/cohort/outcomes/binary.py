@@ -1,83 +1,81 @@
-"""Which outcomes are the disease."""
+"""An outcome that a patient has or has not, and which labels are the disease."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bayesseq.cohort.columns import read_numbers
+from bayesseq.cohort.outcomes.outcome import Coding, Outcome, Parameters
 from bayesseq.cohort.reading.labels import display, is_number, label_key, match_labels, sides
 from bayesseq.cohort.reading.levels import Levels, read_known_levels, read_levels
-from bayesseq.cohort.reading.numbers import parse_numbers
 from bayesseq.cohort.reading.tables import find_column
-from bayesseq.cohort.study import Spec, Trial
+from bayesseq.cohort.study import Spec
 from bayesseq.support.arrays import Floats
 from bayesseq.support.errors import InputError
+from bayesseq.support.logistic import probability
 from bayesseq.support.messages import listing, name_cells, nearest, quoted
-from bayesseq.support.records import Record
 from bayesseq.support.size_limits import MAX_LEVELS
+
+__all__ = ["Binary"]
 
 # Outcomes that must not count as "no disease" merely because they are not listed as positive.
 _UNDECIDED = {"unknown", "unk", "pending", "not done", "nd", "indeterminate", "inconclusive"}
-_UNDECIDED |= {
-    "equivocal",
-    "lost",
-    "lost to follow-up",
-    "refused",
-    "99",
-    "999",
-    "-9",
-    "-99",
-    "-999",
-}
+_UNDECIDED |= {"equivocal", "lost", "lost to follow-up", "refused"}
+_UNDECIDED |= {"99", "999", "-9", "-99", "-999"}
 
 
-class Coding(Record):
-    """How an outcome was read in training: which labels are 1 and which are 0.
+class Binary(Outcome):
+    """1 for the disease or event, and 0 otherwise."""
 
-    A trial's continuous outcome has no labels.
-    """
+    binary = True
 
-    positive: tuple[str, ...] = ()
-    negative: tuple[str, ...] = ()
-    missing_codes: tuple[str, ...] = ()
+    @classmethod
+    def infer_coding(cls, table: pd.DataFrame, spec: Spec) -> Coding:
+        """Sort the labels, without ever guessing which is the disease."""
+        cells, codes = find_column(table, spec.outcome), spec.codes_for(spec.outcome)
+        found = read_levels(cells, codes, (*(spec.positive or ()), *(spec.negative or ())))
+        if not found.keys:
+            raise InputError(f"The outcome {quoted(spec.outcome)} is missing in every row.")
+        if spec.positive is None:
+            positive, negative = _familiar(cells, found)
+        else:
+            positive, negative = _stated(cells, found, spec)
+        return Coding(positive=tuple(positive), negative=tuple(negative), missing_codes=codes)
 
-    @property
-    def binary(self) -> bool:
-        """Whether the outcome is read as 0 or 1."""
-        return bool(self.positive)
+    @classmethod
+    def reads(cls, coding: Coding) -> bool:
+        return coding.binary
 
+    @classmethod
+    def read(cls, table: pd.DataFrame, name: str, coding: Coding) -> Self:
+        known = (*coding.negative, *coding.positive)
+        remedy = "Correct them, leave them blank, or list them under `positive` or `negative`."
+        positions = read_known_levels(find_column(table, name), known, coding.missing_codes, remedy)
+        return cls(coding, np.where(np.isnan(positions), np.nan, positions >= len(coding.negative)))
 
-def encode_outcome(table: pd.DataFrame, name: str, coding: Coding) -> Floats:
-    """Read an outcome as training did; NaN where it is missing."""
-    cells = find_column(table, name)
-    if not coding.binary:
-        return read_numbers(cells, coding.missing_codes)
-    known = (*coding.negative, *coding.positive)
-    remedy = "Correct them, leave them blank, or list them under `positive` or `negative`."
-    positions = read_known_levels(cells, known, coding.missing_codes, remedy)
-    return np.where(np.isnan(positions), np.nan, positions >= len(coding.negative))
+    def label(self, value: float) -> str:
+        return "positive" if value else "negative"
 
+    def model_data(self) -> dict[str, np.ndarray]:
+        return {"observed": self.values.astype(np.int64)}
 
-def infer_coding(table: pd.DataFrame, spec: Spec) -> Coding:
-    """Work out how to read the outcome, without ever guessing which label is the disease."""
-    cells = find_column(table, spec.outcome)
-    codes = spec.codes_for(spec.outcome)
-    if isinstance(spec, Trial) and spec.positive is None and _is_continuous(cells, spec):
-        return Coding(missing_codes=codes)
-    found = read_levels(cells, codes, (*(spec.positive or ()), *(spec.negative or ())))
-    if not found.keys:
-        raise InputError(f"The outcome {quoted(spec.outcome)} is missing in every row.")
-    if spec.positive is None:
-        positive, negative = _familiar(cells, found)
-    else:
-        positive, negative = _stated(cells, found, spec)
-    return Coding(positive=tuple(positive), negative=tuple(negative), missing_codes=codes)
+    @classmethod
+    def observe(
+        cls, predictor: Any, data: Mapping[str, np.ndarray], prior: Callable[[str], Any]
+    ) -> None:
+        import pymc as pm
 
+        observed = pm.Data("observed", data["observed"], dims="patient")
+        pm.Bernoulli("outcome", logit_p=predictor, observed=observed, dims="patient")
 
-def _is_continuous(cells: pd.Series, trial: Trial) -> bool:
-    if declared := trial.declared_kind(trial.outcome):
-        return declared == "numeric"
-    values, _ = parse_numbers(cells, trial.codes_for(trial.outcome))
-    return len(np.unique(values[~np.isnan(values)])) > 2
+    def log_likelihood(self, predictor: Floats, parameters: Parameters) -> Floats:
+        return -np.logaddexp(0, (1.0 - 2.0 * self.values) * predictor)
+
+    def simulate(
+        self, predictor: Floats, parameters: Parameters, rng: np.random.Generator
+    ) -> np.ndarray:
+        return (rng.random(predictor.shape) < probability(predictor)).astype(np.int8)
 
 
 def _familiar(cells: pd.Series, found: Levels) -> tuple[list[str], list[str]]:

@@ -1,48 +1,26 @@
-"""The report's tables. An estimate `x` is a posterior mean, with `x_lower` and `x_upper`."""
-
-from collections.abc import Mapping
+"""Fronts and comparisons, summarised as tables."""
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesseq.cohort.sample import Sample
-from bayesseq.rules.words.protocol import per_thousand
-from bayesseq.support.arrays import Bools
-from bayesseq.support.convergence import MAX_DIVERGENT, MAX_RHAT, MIN_ESS, Convergence
+from bayesseq.evaluation.counts import per_thousand
+from bayesseq.evaluation.summaries import summarise
 from bayesseq.support.errors import InputError
-from bayesseq.support.intervals import interval, tails
+from bayesseq.support.intervals import tails
+from bayesseq.support.labelled import SAMPLE_DIMS
 
 __all__ = [
     "affordable",
     "at_budget",
-    "characteristics",
-    "check_draws",
     "comparison",
-    "diagnostics",
     "differences",
     "efficient",
     "error_of",
     "rules_per_thousand",
-    "summarise",
     "threshold_draws",
     "thresholds",
 ]
-
-_SAMPLE = ("chain", "draw")
-_FEWEST_DESCRIBED = 5  # the quartiles of fewer patients are their own values
-
-
-def summarise(draws: xr.Dataset, ci_prob: float, dim: str | None = None) -> pd.DataFrame:
-    """Summarise the variables that run over draws and `dim`, with a row for each of its values."""
-    columns: dict[object, object] = {}
-    for name, variable in draws.data_vars.items():
-        if set(variable.dims) == {*_SAMPLE, *filter(None, [dim])}:
-            values = variable.transpose(*_SAMPLE, ...).to_numpy()
-            stacked = values.reshape(values.shape[0] * values.shape[1], -1)
-            names = name, f"{name}_lower", f"{name}_upper"
-            columns |= dict(zip(names, interval(stacked, ci_prob), strict=True))
-    return pd.DataFrame(columns, index=draws.indexes[dim] if dim else None)
 
 
 def rules_per_thousand(
@@ -88,18 +66,12 @@ def error_of(front: xr.Dataset) -> str:
     return "fpr" if "fpr" in front else "tpr"
 
 
-def check_draws(result: xr.Dataset, shape: tuple[int, int], name: str) -> None:
-    """Refuse a result whose chains and draws are not a fit's."""
-    if tuple(map(result.sizes.get, _SAMPLE)) != shape:
-        raise InputError(f"The {name} must come from this fit, with all of its chains and draws.")
-
-
 def affordable(front: xr.Dataset, ci_prob: float) -> xr.Dataset:
     """A front in order of budget, less the budgets that referrals alone may well exceed."""
     error_of(front)
     if "budget" not in front.dims:
         raise InputError("This needs a front over budgets: fit.front() or fit.front(budget=[...]).")
-    over = (front["expected_cost"] > front["budget"] * (1 + 1e-5)).mean(_SAMPLE)
+    over = (front["expected_cost"] > front["budget"] * (1 + 1e-5)).mean(SAMPLE_DIMS)
     return front.isel(budget=over <= max(tails(ci_prob)[0], float(over.min()))).sortby("budget")
 
 
@@ -132,36 +104,3 @@ def threshold_draws(point: xr.Dataset, last_step: str) -> dict[tuple[str, str], 
         for action, name in (("rule out below", "rule_out_below"), ("refer above", "refer_above"))
     }
     return draws | {(last_step, "refer above"): point["risk_threshold"].to_numpy().ravel()}
-
-
-def diagnostics(convergence: Convergence) -> pd.DataFrame:
-    """The sampler's checks: each one's `value`, its `limit` and whether it `passed`."""
-    rhat, ess, divergent = convergence.rhat, convergence.ess, convergence.divergent
-    rows = {"rhat": (rhat, MAX_RHAT, rhat <= MAX_RHAT), "ess": (ess, MIN_ESS, ess >= MIN_ESS)}
-    if divergent is not None:
-        rows["divergent"] = divergent, MAX_DIVERGENT, divergent < MAX_DIVERGENT
-    table = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "limit", "passed"])
-    return table.rename_axis("check")
-
-
-def characteristics(sample: Sample, groups: Mapping[str, Bools]) -> pd.DataFrame:
-    """Each column by group, as text: the median and quartiles, or the count of each level."""
-    rows = {}
-    for column, values in zip(sample.columns, sample.values.T, strict=True):
-        seen = [values[members & ~np.isnan(values)] for members in groups.values()]
-        shared = [column.kind, f"{np.isnan(values).sum():,}"]
-        if not column.levels:
-            rows[column.name, ""] = [*map(_quartiles, seen), *shared]
-        for code, level in list(enumerate(column.levels))[column.kind == "binary" :]:
-            counts = ((np.sum(each == code), max(len(each), 1)) for each in seen)
-            rows[column.name, level] = [*(f"{n:,} ({n / of:.0%})" for n, of in counts), *shared]
-    index = pd.MultiIndex.from_tuples(rows, names=["column", "level"])
-    return pd.DataFrame(rows.values(), index, [*groups, "type", "missing"])
-
-
-def _quartiles(values: np.ndarray) -> str:
-    if len(values) < _FEWEST_DESCRIBED:
-        return "too few to show"
-    quartiles = np.quantile(values, [0.5, 0.25, 0.75])
-    text = (np.format_float_positional(q, 3, fractional=False, trim="-") for q in quartiles)
-    return "{} ({} to {})".format(*text)

@@ -1,0 +1,54 @@
+"""Draws, and patients, summarised as tables."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesseq.cohort.sample import Sample
+from bayesseq.support.arrays import Bools
+from bayesseq.support.intervals import interval
+from bayesseq.support.labelled import SAMPLE_DIMS
+
+__all__ = ["characteristics", "summarise"]
+
+_FEWEST_DESCRIBED = 5  # the quartiles of fewer patients are their own values
+
+
+def summarise(draws: xr.Dataset, ci_prob: float, dim: str | None = None) -> pd.DataFrame:
+    """Summarise the variables that run over draws and `dim`, with a row for each of its values.
+
+    An estimate `x` is a posterior mean, with `x_lower` and `x_upper`.
+    """
+    columns: dict[object, object] = {}
+    for name, variable in draws.data_vars.items():
+        if set(variable.dims) == {*SAMPLE_DIMS, *filter(None, [dim])}:
+            values = variable.transpose(*SAMPLE_DIMS, ...).to_numpy()
+            stacked = values.reshape(values.shape[0] * values.shape[1], -1)
+            names = name, f"{name}_lower", f"{name}_upper"
+            columns |= dict(zip(names, interval(stacked, ci_prob), strict=True))
+    return pd.DataFrame(columns, index=draws.indexes[dim] if dim else None)
+
+
+def characteristics(sample: Sample, groups: Mapping[str, Bools]) -> pd.DataFrame:
+    """Each column by group, as text: the median and quartiles, or the count of each level."""
+    rows = {}
+    for column, values in zip(sample.columns, sample.values.T, strict=True):
+        seen = [values[members & ~np.isnan(values)] for members in groups.values()]
+        shared = [column.kind, f"{np.isnan(values).sum():,}"]
+        if not column.levels:
+            rows[column.name, ""] = [*map(_quartiles, seen), *shared]
+        for code, level in list(enumerate(column.levels))[column.kind == "binary" :]:
+            counts = ((np.sum(each == code), max(len(each), 1)) for each in seen)
+            rows[column.name, level] = [*(f"{n:,} ({n / of:.0%})" for n, of in counts), *shared]
+    index = pd.MultiIndex.from_tuples(rows, names=["column", "level"])
+    return pd.DataFrame(rows.values(), index, [*groups, "type", "missing"])
+
+
+def _quartiles(values: np.ndarray) -> str:
+    if len(values) < _FEWEST_DESCRIBED:
+        return "too few to show"
+    quartiles = np.quantile(values, [0.5, 0.25, 0.75])
+    text = (np.format_float_positional(q, 3, fractional=False, trim="-") for q in quartiles)
+    return "{} ({} to {})".format(*text)

@@ -1,0 +1,55 @@
+"""What a protocol and a treatment rule both are."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import pandas as pd
+from pydantic import BaseModel
+
+from bayesseq.cohort import TableSource
+from bayesseq.cohort.study import Spec
+from bayesseq.rules.saving import write_json
+from bayesseq.support.files import PathLike
+
+__all__ = ["Rule"]
+
+
+class Rule(ABC):
+    """A frozen rule, whose words, decisions, observed performance and file come from one object.
+
+    It also has `notes` for its reader, and the `convergence` of the fit behind it.
+    """
+
+    KIND: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def spec(self) -> Spec:
+        """The study or trial."""
+
+    @property
+    @abstractmethod
+    def content(self) -> BaseModel:
+        """What its file holds."""
+
+    @abstractmethod
+    def decide(self, patients: TableSource) -> pd.DataFrame:
+        """Say what to do for each patient."""
+
+    @abstractmethod
+    def evaluate(self, data: TableSource, /, by: str | None = None, ci_prob: float = 0.9) -> object:
+        """Apply the rule, unchanged, to patients with known outcomes, and see how it did."""
+
+    @abstractmethod
+    def describe(self, ci_prob: float = 0.9) -> str:
+        """The rule and its performance in words, with intervals of probability `ci_prob`."""
+
+    def save(self, path: PathLike) -> None:
+        """Write the rule as JSON, which holds no patient's row and loads without PyMC."""
+        write_json(path, self.KIND, self.content)
+
+    def __repr__(self) -> str:
+        return self.describe()
+
+    def __str__(self) -> str:
+        return self.describe()

@@ -1,0 +1,84 @@
+"""A stage's regions, and its sum of points, in words."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesseq.rules.stages.stage import Among, Item, Region, Span
+from bayesseq.support.formats import exactly, percent
+
+__all__ = ["conditions", "formula"]
+
+_ALWAYS = "always"
+_OTHERWISE = "no other rule applies"
+
+
+def conditions(regions: Sequence[Region]) -> dict[int, str]:
+    """When each action is taken, in the order in which the regions first name them."""
+    by_action: dict[int, list[Region]] = {}
+    for region in regions:
+        by_action.setdefault(region.action, []).append(region)
+    if len(by_action) == 1:
+        return dict.fromkeys(by_action, _ALWAYS)
+    lottery = any(region.lottery != (0, 1) for region in regions)
+    return {action: _any_of(own, lottery) for action, own in by_action.items()}
+
+
+def formula(items: Sequence[Item]) -> str:
+    """A sum of points."""
+    terms = []
+    for column, level, points in items:
+        size = exactly(abs(points))
+        term = f"{size} (if {column} is {level})" if level else f"{size} × {column}"
+        terms.append(("− " if points < 0 else "+ ") + term.removeprefix("1 × "))
+    return " ".join(terms).removeprefix("+ ")
+
+
+def _any_of(regions: Sequence[Region], lottery: bool) -> str:
+    """Alternatives that each have one condition on the same subject name it once."""
+    if not all(region.conditions for region in regions):
+        return _OTHERWISE
+    subjects = {tuple(each.subject for each in region.conditions) for region in regions}
+    if len(subjects) == 1 and len(regions[0].conditions) == 1 and not lottery:
+        values = (_values(region.conditions[0]) + _proviso(region) for region in regions)
+        text = f"{regions[0].conditions[0].subject} is {' or '.join(values)}"
+    else:
+        # Beside lottery numbers, "or 1" could be taken for one of them.
+        text = (", or if " if lottery else ", or ").join(map(_all_of, regions))
+    return text + " (unless referred)" * regions[0].gives_way
+
+
+def _all_of(region: Region) -> str:
+    parts = (f"{each.subject} is {_values(each)}" for each in region.conditions)
+    return " and ".join(parts) + _proviso(region)
+
+
+def _proviso(region: Region) -> str:
+    low, high = region.lottery
+    drawn = f" with a lottery number from {low:.3f}" if low else ""
+    drawn += f" with a lottery number below {high:.3f}" if high < 1 else ""
+    return drawn + (f" in subgroup {region.subgroup}" if region.subgroup else "")
+
+
+def _values(condition: Span | Among) -> str:
+    if isinstance(condition, Among):
+        return " or ".join(condition.levels)
+    _, low, high, is_risk = condition
+    start, end = (
+        "" if np.isinf(each.value) else (percent if is_risk else exactly)(each.value)
+        for each in (low, high)
+    )
+    if low.value == high.value:
+        return start
+    if not start:
+        return "anything" if not end else f"{end} or less" if high.included else f"below {end}"
+    if not end:
+        return f"{start} or more" if low.included else f"above {start}"
+    if low.included and high.included:
+        return f"{start} to {end}"
+    if is_risk:
+        return f"from {start} to {end}"
+    return (
+        f"{'at least' if low.included else 'above'} {start} and "
+        f"{'at most' if high.included else 'below'} {end}"
+    )

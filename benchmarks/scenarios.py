@@ -20,6 +20,7 @@ import bayesseq as bs
 from bayesseq.support.arrays import Bools, Floats
 
 MIN_TPR = 0.9
+COSTS = 50, 760
 REACHES = (0.1, 0.25, 0.5, 0.75)
 POPULATION = 2**14
 
@@ -83,8 +84,8 @@ class Scenario:
         """The study, with steps "first" and "second"; `options` add or replace its keys."""
         patients = self.describe(np.zeros((1, self.normals)))
         steps = [
-            bs.Step("first", list(patients.first), cost=50),
-            bs.Step("second", list(patients.second), cost=760),
+            bs.Step("first", list(patients.first), cost=COSTS[0]),
+            bs.Step("second", list(patients.second), cost=COSTS[1]),
         ]
         return bs.Study(**{"outcome": "y", "steps": steps, "min_tpr": MIN_TPR, **options})
 
@@ -263,6 +264,13 @@ def _independent(first: float, second: float, normals: Floats) -> Patients:
     return Patients({"x1": x1}, {"x2": x2}, first * x1, np.full(len(x1), second))
 
 
+def _skewed(normals: Floats) -> Patients:
+    """The two markers as a laboratory might report them: log-normal."""
+    patients = _two_markers(normals)
+    first, second = ({k: np.exp(1.2 * x) for k, x in step.items()} for step in patients[:2])
+    return patients._replace(first=first, second=second)
+
+
 def _bell(score: Floats) -> Floats:
     return np.exp(-(score**2))
 
@@ -302,5 +310,6 @@ HARD = {
     "useless-last": Scenario(partial(_independent, 1.5, 0), reaches=(0.5,)),
     "useless-first": Scenario(partial(_independent, 0, 1.5), reaches=(0.5,)),
     "separation": Scenario(_two_markers, _step),
+    "skewed": Scenario(_skewed, reaches=REACHES),
 }
 SCENARIOS = ORDINARY | HARD

@@ -20,14 +20,19 @@ import xarray as xr
 import bayesseq as bs
 from bayesseq.baselines.smoothers import ESTIMATORS
 from bayesseq.cohort import Cohort, encode
-from bayesseq.evaluation.paths import REFER, TEST
+from bayesseq.evaluation.paths import REFER, TEST, follow
+from bayesseq.rules.protocol_definition import Request
+from bayesseq.sequential.pathway import Steps
 from benchmarks import runner
 from benchmarks.runner import Row, Task, mean, percent, table
-from benchmarks.scenarios import MIN_TPR, ORDINARY, SCENARIOS, Scenario
+from benchmarks.scenarios import COSTS, MIN_TPR, ORDINARY, SCENARIOS, Scenario
 
+WRONG_LINK = (("skewed", "logistic"), ("unimodal-300", "logistic"))
 COHORTS = (
     {(name, "logistic"): 200 for name in ORDINARY if name.startswith("logistic")}
-    | {(name, "gp"): 100 for name in SCENARIOS}
+    | {(name, "gp"): 100 for name in SCENARIOS if name != "skewed"}
+    | {("useless-first", "gp"): 200, ("20-cases", "gp"): 400}
+    | dict.fromkeys(WRONG_LINK, 100)
     | {(name, "baselines"): 100 for name in (*ORDINARY, "subgroup")}
 )
 PROTOCOLS = {"assured": {"assurance": 0.9}, "median": {"assurance": 0.5, "fpr_within": 0}}
@@ -44,7 +49,11 @@ def measure(task: Task, draws: int = 400, chains: int = 1) -> list[Row]:
         return [*_plug_ins(scenario, cohort), *_comparators(task.setting, cohort)]
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         fit = quick_fit(scenario.study(), cohort, task.method, task.seed, draws, chains)
-        return [*front_rows(scenario, fit), *_protocols(scenario, fit)]
+        return [
+            *front_rows(scenario, fit),
+            *_protocols(scenario, fit),
+            *_differences(scenario, fit),
+        ]
 
 
 def quick_fit(
@@ -92,6 +101,30 @@ def _protocols(scenario: Scenario, fit: "bs.Fit") -> Iterator[Row]:
                 **against("tpr", protocol.performance["tpr"], score.tpr),
                 **against("fpr", protocol.performance["fpr"], score.fpr),
             }
+
+
+def _differences(scenario: Scenario, fit: "bs.Fit") -> Iterator[Row]:
+    """`compare`'s differences, at the middle limit, against its rules' in the population."""
+    limit = scenario.reaches[(len(scenario.reaches) - 1) // 2]
+    comparison = fit.compare(max_reach={"second": limit})
+    values = encode(scenario.population, fit.cohort.columns)
+
+    def true_rates(steps: Steps) -> tuple[str, np.ndarray]:
+        request = Request(max_reach={"second": limit}) if len(steps) > 1 else Request(fpr_within=0)
+        pool, choice, _ = fit.search.on_target(steps, request)
+        stages, own = pool.stages(choice), values[:, pool.pathway.positions]
+        paths = follow(lambda step, rows: stages[step].act(own[rows])[0], len(steps), len(own))
+        classes = scenario.risk, 1 - scenario.risk
+        return pool.pathway.name, np.array(
+            [np.average(paths.action == REFER, weights=w) for w in classes]
+        )
+
+    _, reference = true_rates(((0, 1),))
+    for name, rates in map(true_rates, (((0,),), ((1,),), ((0,), (1,)))):
+        row = {"part": "compare", "limit": limit, "strategy": name}
+        for rate, truth in zip(("tpr", "fpr"), rates - reference, strict=True):
+            row |= against(rate, comparison[f"{rate}_difference"].sel(strategy=name), truth)
+        yield row
 
 
 def _plug_ins(scenario: Scenario, cohort: pd.DataFrame) -> Iterator[Row]:
@@ -187,9 +220,28 @@ def assurance_table(results: pd.DataFrame) -> str:
                 "Limit used": percent(by_cohort(rows, "used")),
                 "Covers its TPR": percent(by_cohort(rows, "tpr_covered")),
                 "Covers its FPR": percent(by_cohort(rows, "fpr_covered")),
+                "Dearest, over the budget": f"{_over_budget(rows).max():+.0%}",
             }
             lines.append(heading | line)
     return table(lines)
+
+
+def _over_budget(rows: pd.DataFrame) -> pd.Series:
+    """The true cost, relative to that of testing as many as the limit allows."""
+    first, second = COSTS
+    return (first + second * rows["reach"]) / (first + second * rows["limit"]) - 1
+
+
+def comparison_table(results: pd.DataFrame) -> str:
+    return table(
+        {
+            **heading,
+            "Covers the TPR's difference": percent(by_cohort(parts["compare"], "tpr_covered")),
+            "Covers the FPR's": percent(by_cohort(parts["compare"], "fpr_covered")),
+            "Width of the FPR's": f"{parts['compare']['fpr_width'].mean():.3f}",
+        }
+        for heading, parts in _ours(results)
+    )
 
 
 def regret_table(results: pd.DataFrame) -> str:
@@ -264,6 +316,7 @@ def main() -> None:
     print("## The front's 90% intervals\n", coverage_table(results), sep="\n")
     print("## The default protocol, at assurance 0.9\n", assurance_table(results), sep="\n")
     print('"FPR paid" is against assurance 0.5 with fpr_within=0.\n')
+    print("## The differences that compare gives\n", comparison_table(results), sep="\n")
     print("## Regret, ours at assurance 0.5 with fpr_within=0\n", regret_table(results), sep="\n")
     print(
         "## How the paper's estimators keep their constraints\n",

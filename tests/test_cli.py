@@ -153,6 +153,17 @@ def test_a_failed_run_leaves_the_old_results(
     assert contents(out) == dict.fromkeys(OUTPUTS, b"old")
 
 
+def test_the_order_comes_from_the_file_or_the_options(cli, sampled, cohort, tmp_path):
+    study = tmp_path / "study.toml"
+    study.write_text('order = ["MRI", "MPS2"]\n' + STUDY.read_text().replace("budget =", "# "))
+    for options, first in (([], "MRI"), (["--order", "mps2", "--order", "MRI"], "MPS2")):
+        status, out, _ = cli("run", study, "--data", cohort, "--out", tmp_path, *options)
+        assert status == 0 and f"1. {first} (100% of patients)" in out
+        assert ("Another order is clearly better" in out) == (first == "MRI")
+    status, _, err = cli("run", study, "--data", cohort, "--out", tmp_path, "--order", "CT")
+    assert status == 1 and "'CT' is not a step" in err and len(sampled) == 2
+
+
 def test_a_poor_fit_is_saved_but_never_looks_good(cli, cohort, tmp_path):
     status, out, err = cli("demo", "--out", tmp_path, "--draws", 20)
     assert status == 3 and "NOT CONVERGED" in out and "NOT CONVERGED" in err

@@ -178,8 +178,8 @@ class PlugIn(Baseline):
     def __repr__(self) -> str:
         steps = ", ".join(step.name for step in self.study.steps)
         return (
-            f"<PlugIn ({self.smoothed.estimator}): {steps}; "
-            f"refers above a risk of {self.risk_threshold:.3f} at the last step>"
+            f"<PlugIn ({self.smoothed.estimator}): {steps}; refers above a risk of "
+            f"{self.risk_threshold:.3f} at the last step>"
         )
 
 

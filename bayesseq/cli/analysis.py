@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -23,6 +24,7 @@ from bayesseq.cohort import (
 from bayesseq.cohort.study import SAMPLING_KEYS
 from bayesseq.support.errors import ConvergenceWarning, InputError
 from bayesseq.support.files import replacing
+from bayesseq.support.formats import WIDTH
 from bayesseq.support.intervals import tails
 from bayesseq.support.messages import quoted
 
@@ -31,7 +33,7 @@ __all__ = ["run_demo", "run_file"]
 type Settings = Mapping[str, Any]
 
 _LIMITS = ("budget", "max_reach", "sweet_spot")
-_ADOPTION = ("budget", "max_reach", "assurance", "fpr_within", "form", "lottery")
+_ADOPTION = ("budget", "max_reach", "assurance", "fpr_within", "form", "lottery", "order")
 _DEMO_BUDGET, _DEMO_SEED = 2000, 1
 
 
@@ -90,7 +92,8 @@ def _analyse(
             page = report(fit, scratch / REPORT, rule=rule, ci_prob=ci_prob)
         fit.save(scratch / RESULTS, **page.results)
         rule.save(scratch / rule_name)
-    say(f"{fit!r}\n\n{rule.describe(ci_prob)}\n\nWrote:")
+    advice = "".join(f"\n{textwrap.fill(note, WIDTH)}" for note in page.notes)
+    say(f"{fit!r}\n\n{rule.describe(ci_prob)}{advice}\n\nWrote:")
     say("\n".join(f"  {out / name}" for name in names))
     if page.failure:
         tell(f"\n{page.failure}")
@@ -129,8 +132,8 @@ def _shares(limits: Sequence[str]) -> dict[str, float]:
                 shares[step] = float(share)
                 continue
         raise InputError(
-            f"--max-reach takes each step once, with its share, such as MRI=0.3; "
-            f"not {quoted(limit)}."
+            "--max-reach takes each step once, with its share, such as MRI=0.3; not "
+            f"{quoted(limit)}."
         )
     return shares
 
@@ -146,6 +149,6 @@ def _some(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
 def _as_toml(study: Study, settings: Settings) -> str:
     """A study file. These values are written alike in JSON and TOML."""
     top = {**study.model_dump(exclude={"steps"}, exclude_defaults=True), **settings}
-    tables = [top, *(step.model_dump() for step in study.steps)]
+    tables = [top, *(step.model_dump(exclude_defaults=True) for step in study.steps)]
     blocks = ("".join(f"{k} = {json.dumps(v)}\n" for k, v in table.items()) for table in tables)
     return "\n[[steps]]\n".join(blocks)

@@ -98,6 +98,10 @@ def run(
     lottery: Annotated[
         bool, Option("--lottery", help="Allow a random share of one level to be tested.")
     ] = False,
+    order: Annotated[
+        list[str] | None,
+        Option(metavar="STEP", help="Give once for each step to use, in order; or 'best'."),
+    ] = None,
     kernel: Annotated[
         Literal["linear", "gaussian"] | None,
         Option(help="The form of a trial's rule; by default the data choose."),
@@ -123,6 +127,7 @@ def run(
         "fpr_within": fpr_within,
         "form": form,
         "lottery": lottery or None,
+        "order": order or None,
         "kernel": kernel,
         "link": link,
         "draws": draws,

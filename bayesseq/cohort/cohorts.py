@@ -1,5 +1,6 @@
 """A diagnostic cohort, checked and encoded."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
@@ -11,6 +12,9 @@ from bayesseq.cohort.reading.tables import TableSource
 from bayesseq.cohort.sample import Sample, build_sample, select_rows
 from bayesseq.cohort.study import Study
 from bayesseq.support.arrays import Bools, Floats
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import quoted
+from bayesseq.support.size_limits import MAX_CELLS_WITH_FLOORS, check_limit
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -18,6 +22,24 @@ class Cohort(Sample):
     """The patients of a `study`."""
 
     study: Study
+
+    def __post_init__(self) -> None:
+        for column, direction in zip(self.columns, self.study.directions, strict=True):
+            if direction and not column.has_direction:
+                raise InputError(
+                    f"{'increasing' if direction > 0 else 'decreasing'}: the levels of "
+                    f"{quoted(column.name)} have no order. Give it under `ordered`."
+                )
+        grouping = [self.columns[at] for at in self.study.floors]
+        for column in grouping:
+            if not column.levels:
+                raise InputError(
+                    f"min_tpr_by: {quoted(column.name)} is a number. If it holds codes, list it "
+                    "under `categorical`; otherwise add a column of its bands to the first step."
+                )
+        count = math.prod(len(column.levels) for column in grouping)
+        remedy = "Merge levels, or name fewer columns."
+        check_limit(count, MAX_CELLS_WITH_FLOORS, "combinations of levels in min_tpr_by", remedy)
 
     @property
     def spec(self) -> Study:

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from pydantic import model_validator
 
-from bayesseq.cohort.reading.labels import display, is_number, name_key, sides
+from bayesseq.cohort.reading.labels import display, is_number, label_key, name_key, sides
 from bayesseq.cohort.reading.levels import Levels, read_known_levels, read_levels
 from bayesseq.cohort.reading.numbers import parse_numbers
 from bayesseq.cohort.reading.tables import column_if_present, find_column
+from bayesseq.cohort.study import Spec
 from bayesseq.support import size_limits
 from bayesseq.support.arrays import Bools, Floats
 from bayesseq.support.errors import InputError
@@ -35,6 +36,8 @@ class Column(Record):
     kind : {"numeric", "binary", "categorical"}
     levels : tuple of str
         The labels of codes 0, 1, ...; empty for a numeric column.
+    ordered : bool
+        Whether the levels rise in that order. The model then uses their ranks as a number.
     missing_codes : tuple of str
         Values that mean "missing" in this column, beside the usual spellings.
     """
@@ -42,6 +45,7 @@ class Column(Record):
     name: str
     kind: Literal["numeric", "binary", "categorical"]
     levels: tuple[str, ...] = ()
+    ordered: bool = False
     missing_codes: tuple[str, ...] = ()
 
     @model_validator(mode="after")
@@ -50,6 +54,18 @@ class Column(Record):
         if not {"numeric": count == 0, "binary": count == 2, "categorical": count > 0}[self.kind]:
             raise InputError(f"A {self.kind} column cannot have {count} levels.")
         return self
+
+    @property
+    def nominal(self) -> bool:
+        """Whether the model gives each level an effect of its own."""
+        return bool(self.levels) and not (self.ordered and self.kind == "categorical")
+
+    @property
+    def has_direction(self) -> bool:
+        """Whether it is clear which of two values is the higher."""
+        keys = [label_key(level) for level in self.levels]
+        plain_pair = len(keys) == 2 and (sides(keys) == [0, 1] or all(map(is_number, keys)))
+        return not self.levels or self.ordered or plain_pair
 
 
 def read_numbers(cells: pd.Series, missing_codes: Collection[str] = ()) -> Floats:
@@ -68,13 +84,19 @@ def _refuse_words(cells: pd.Series, words: Bools, alternative: str = "") -> NoRe
     )
 
 
-def infer_column(
-    cells: pd.Series, name: str, declared: str | None, missing_codes: tuple[str, ...]
-) -> tuple[Column, Floats]:
-    """Work out a training column's type, unless it is `declared`, and encode it."""
+def infer_column(cells: pd.Series, name: str, spec: Spec) -> tuple[Column, Floats]:
+    """Work out a training column's type, unless the definition declares it, and encode it."""
+    declared, missing_codes = spec.declared_kind(name), spec.codes_for(name)
     numeric = Column(name=name, kind="numeric", missing_codes=missing_codes)
     if declared == "numeric":
         return numeric, read_numbers(cells, missing_codes)
+    if stated := spec.levels_for(name):
+        return _with_ordered_levels(numeric, cells, stated)
+    if declared is None and isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.ordered:
+        # Its categories may spell one level twice, or list blanks.
+        found = read_levels(cells.cat.categories.to_series(), missing_codes)
+        if len(order := list(dict.fromkeys(found.codes[found.codes >= 0]))) > 1:
+            return _with_ordered_levels(numeric, cells, [found.spellings[at] for at in order])
     as_codes = (
         isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.categories.dtype.kind in "iuf"
     )
@@ -104,6 +126,22 @@ def _are_measurements(keys: Sequence[str]) -> bool:
     units = [(found[1], found[2].strip()) for found in with_unit if found]
     one_unit = len(units) > 2 and len(set(units)) == 1
     return with_number > _MOST_BANDS or one_unit or any(map(is_number, keys))
+
+
+def _with_ordered_levels(
+    column: Column, cells: pd.Series, stated: Sequence[object]
+) -> tuple[Column, Floats]:
+    levels = tuple(map(display, stated))
+    size_limits.check_limit(
+        len(levels),
+        size_limits.MAX_LEVELS,
+        f"levels in column {quoted(column.name)}",
+        "Give it as a number.",
+    )
+    remedy = "Correct them, or list them under `ordered` or `missing_codes`."
+    update = {"kind": "binary" if len(levels) == 2 else "categorical", "levels": levels}
+    values = read_known_levels(cells, levels, column.missing_codes, remedy)
+    return column.model_copy(update=update | {"ordered": True}), values
 
 
 def _with_levels(column: Column, found: Levels) -> tuple[Column, Floats]:

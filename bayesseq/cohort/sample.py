@@ -100,7 +100,7 @@ class Sample(ABC):
         """Return each column's inferred type, its levels and its count of missing values."""
         return pd.DataFrame(
             {
-                "type": [column.kind for column in self.columns],
+                "type": ["ordered" if c.ordered else c.kind for c in self.columns],
                 "levels": [", ".join(column.levels) for column in self.columns],
                 "missing": np.isnan(self.values).sum(axis=0),
             },
@@ -224,9 +224,7 @@ def _infer_columns(table: pd.DataFrame, spec: Spec) -> tuple[tuple[Column, ...],
     columns = []
     values = np.empty((len(table), len(spec.columns)))
     for j, name in enumerate(spec.columns):
-        column, values[:, j] = infer_column(
-            find_column(table, name), name, spec.declared_kind(name), spec.codes_for(name)
-        )
+        column, values[:, j] = infer_column(find_column(table, name), name, spec)
         if np.isnan(values[:, j]).all():
             raise InputError(f"Column {quoted(name)} is missing in every row. Leave it out.")
         columns.append(column)
@@ -264,8 +262,8 @@ def _check_outcome(outcome: Outcome, name: str) -> None:
         value = outcome.label(outcome.values[0])
         raise InputError(
             f"The outcome {quoted(name)} is {value} for all "
-            f"{counted(len(outcome.values), 'patient')} "
-            "to train on, so there is nothing to learn. Check `positive`, `where` and `missing`."
+            f"{counted(len(outcome.values), 'patient')} to train on, so there is nothing to "
+            "learn. Check `positive`, `where` and `missing`."
         )
 
 

@@ -1,7 +1,7 @@
 """What a diagnostic study or a trial consists of."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import (
     AfterValidator,
     Field,
+    StrictBool,
     field_validator,
     model_validator,
 )
@@ -27,16 +28,17 @@ from bayesseq.cohort.keys import (
     proportion,
     refuse_repeats,
 )
-from bayesseq.cohort.reading.labels import label_key, name_key
+from bayesseq.cohort.reading.labels import Label, label_key, name_key
 from bayesseq.cohort.reading.toml import study_file_keys
 from bayesseq.support import size_limits
-from bayesseq.support.arrays import Floats
+from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.errors import InputError
 from bayesseq.support.files import PathLike
 from bayesseq.support.messages import quoted, suggest
 from bayesseq.support.records import Record, refuse_unknown_keys
 
 DEFAULT_MIN_TPR = 0.9
+BEST_ORDER = "best"
 SAMPLING_KEYS = ("link", "draws", "chains", "seed")
 
 
@@ -51,11 +53,15 @@ class Step(Record):
         The results that become known at this step.
     cost : float
         The cost per patient of this step alone.
+    rule_out, refer : bool
+        False if no one may get that verdict at this step.
     """
 
     name: Name
     columns: Annotated[Names, AfterValidator(not_empty)]
     cost: Amount
+    rule_out: StrictBool = True
+    refer: StrictBool = True
 
     def __init__(self, name: Any = None, columns: Any = None, cost: Any = None, **keys: Any):
         given = {"name": name, "columns": columns, "cost": cost}
@@ -76,6 +82,7 @@ class Spec(Record):
     negative: Labels | None = None
     categorical: Names = ()
     numeric: Names = ()
+    ordered: dict[Name, Labels] = Field(default_factory=dict)
     id: Name | None = None
     missing: Literal["error", "drop", "impute"] = "error"
     missing_codes: dict[Name, Labels] = Field(default_factory=dict)
@@ -127,6 +134,10 @@ class Spec(Record):
         lists = (codes for name, codes in self.missing_codes.items() if name_key(name) == key)
         return tuple(label_key(code) for codes in lists for code in codes)
 
+    def levels_for(self, column: str) -> tuple[Label, ...]:
+        """Return the levels of an ordered column, lowest first; empty for any other."""
+        return next((v for k, v in self.ordered.items() if name_key(k) == name_key(column)), ())
+
     def declared_kind(self, column: str) -> Literal["categorical", "numeric"] | None:
         """Return the type that the definition gives a column, if it gives one."""
         if name_key(column) in map(name_key, self.categorical):
@@ -143,15 +154,17 @@ class Spec(Record):
         refuse_repeats(
             (*self.categorical, *self.numeric), "column", "Make it categorical or numeric, once."
         )
+        refuse_repeats(
+            (*self.ordered, *self.numeric), "column", "Make it ordered or numeric, once."
+        )
+        for name, levels in self.ordered.items():
+            if len(set(map(label_key, levels))) < max(len(levels), 2):
+                raise InputError(f"ordered: give {quoted(name)} two or more levels, each once.")
+        _refuse_strangers("ordered", self.ordered, modelled, "a modelled column")
         choices = (*modelled, *others)
-        known = set(map(name_key, choices))
         for key in ("categorical", "numeric", "missing_codes"):
-            for name in getattr(self, key):
-                if name_key(name) not in known:
-                    raise InputError(
-                        f"{key}: {quoted(name)} is not a column of this "
-                        f"{type(self).__name__.lower()}. {suggest(name, choices)}"
-                    )
+            what = f"a column of this {type(self).__name__.lower()}"
+            _refuse_strangers(key, getattr(self, key), choices, what)
         if self.negative and not self.positive:
             raise InputError("negative: give `positive` as well.")
         stated = [*map(label_key, self.positive or ()), *map(label_key, self.negative or ())]
@@ -183,6 +196,13 @@ class Study(Spec):
         The outcomes that are the disease, and those that are not (by default, the rest).
     categorical, numeric : list of str
         Columns whose numbers are codes; columns that are counts though they hold two values.
+    ordered : dict
+        For a column of ordered levels, its levels from the lowest, such as
+        ``{"grade": ["none", "mild", "severe"]}``. A pandas ordered Categorical needs no entry.
+    min_tpr_by : dict
+        For a categorical column of step 1, a floor on sensitivity within each of its levels.
+    increasing, decreasing : list of str
+        Columns in which a higher, or a lower, result is worse, and never gets a milder verdict.
     id : str, optional
         The column that identifies patients, who must not repeat.
     missing : {"error", "drop", "impute"}
@@ -196,7 +216,7 @@ class Study(Spec):
     """
 
     LINKS = ("gp", "logistic")
-    RUN_KEYS = ("budget", "max_reach", "assurance", "fpr_within")
+    RUN_KEYS = ("budget", "max_reach", "assurance", "fpr_within", "order")
     NOT_FOR_READING: ClassVar[set[str]] = {
         "title",
         "steps",
@@ -204,6 +224,9 @@ class Study(Spec):
         "max_fpr",
         "prevalence",
         "referral_cost",
+        "min_tpr_by",
+        "increasing",
+        "decreasing",
     }
 
     steps: Annotated[tuple[Step, ...], AfterValidator(not_empty)]
@@ -211,6 +234,9 @@ class Study(Spec):
     max_fpr: Proportion | None = None
     prevalence: Proportion | None = None
     referral_cost: Amount = 0.0
+    min_tpr_by: dict[Name, Proportion] = Field(default_factory=dict)
+    increasing: Names = ()
+    decreasing: Names = ()
 
     def __init__(self, outcome: Any = None, steps: Any = None, **keys: Any) -> None:
         given = {"outcome": outcome, "steps": steps}
@@ -230,7 +256,63 @@ class Study(Spec):
         )
         refuse_repeats((step.name for step in self.steps), "step", "Give each its own name.")
         self._check_columns(self.columns, (self.outcome,))
+        self._check_constraints()
         return self
+
+    def _check_constraints(self) -> None:
+        if not ((last := self.steps[-1]).rule_out and last.refer):
+            raise InputError(
+                f"The last step, {quoted(last.name)}, must be able to give either verdict. Keep "
+                "rule_out=False and refer=False for the steps before it."
+            )
+        if self.min_tpr_by and self.max_fpr is not None:
+            raise InputError(
+                "min_tpr_by sets floors on sensitivity, so it needs min_tpr, not max_fpr."
+            )
+        first = self.steps[0]
+        _refuse_strangers(
+            "min_tpr_by",
+            self.min_tpr_by,
+            first.columns,
+            f"a column of the first step, {quoted(first.name)}",
+        )
+        _refuse_strangers("increasing", self.increasing, self.columns, "a column of a step")
+        _refuse_strangers("decreasing", self.decreasing, self.columns, "a column of a step")
+        refuse_repeats(
+            (*self.increasing, *self.decreasing, *self.min_tpr_by),
+            "column",
+            "List it under one of increasing, decreasing and min_tpr_by: groups with floors have "
+            "cut-offs of their own, which need not keep the groups in order.",
+        )
+
+    def with_steps(self, steps: Sequence[Step]) -> Self:
+        """The study with other steps, less whatever it says of the columns that they leave out."""
+        kept = {name_key(name) for step in steps for name in (*step.columns, self.outcome)}
+        keys: dict[str, Any] = dict(self) | {"steps": steps}
+        for key in ("categorical", "numeric", "increasing", "decreasing"):
+            keys[key] = [name for name in keys[key] if name_key(name) in kept]
+        for key in ("missing_codes", "ordered"):
+            keys[key] = {name: v for name, v in keys[key].items() if name_key(name) in kept}
+        return type(self)(**keys)
+
+    def positions(self, names: Iterable[str], what: str) -> list[int]:
+        """The positions of some steps, each named once; `what` is the argument that named them."""
+        known, names = [step.name for step in self.steps], list(names)
+        refuse_repeats(names, "step", f"Name it once in {what}.")
+        _refuse_strangers(what, names, known, "a step")
+        return [list(map(name_key, known)).index(name_key(name)) for name in names]
+
+    @property
+    def floors(self) -> dict[int, float]:
+        """`min_tpr_by`, by the position of the column."""
+        places = list(map(name_key, self.columns))
+        return {places.index(name_key(name)): floor for name, floor in self.min_tpr_by.items()}
+
+    @property
+    def directions(self) -> Ints:
+        """For each column, 1 if a higher result is worse, -1 if a lower one is, and otherwise 0."""
+        up, down = (set(map(name_key, names)) for names in (self.increasing, self.decreasing))
+        return np.array([(key in up) - (key in down) for key in map(name_key, self.columns)])
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -303,6 +385,12 @@ class Study(Spec):
         return shares
 
 
+def _refuse_strangers(key: str, names: Iterable[str], choices: Sequence[str], what: str) -> None:
+    for name in names:
+        if name_key(name) not in map(name_key, choices):
+            raise InputError(f"{key}: {quoted(name)} is not {what}. {suggest(str(name), choices)}")
+
+
 class Trial(Spec):
     """Two arms to choose between, and the covariates on which the choice may rest.
 
@@ -323,7 +411,7 @@ class Trial(Spec):
         a number, the name of a column, or "estimate".
     min_benefit : float
         The smallest effect, in the outcome's units, that makes treatment worth giving.
-    positive, negative, categorical, numeric, id, missing, missing_codes, where, title
+    positive, negative, categorical, numeric, ordered, id, missing, missing_codes, where, title
         As in `Study`.
     """
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from bayesseq.cohort.keys import Amount, Number, Proportion
+from bayesseq.cohort.keys import Amount, Names, Number, Proportion
 from bayesseq.cohort.reading.toml import study_file_keys
-from bayesseq.cohort.study import Study, Trial, parse_spec
+from bayesseq.cohort.study import BEST_ORDER, Study, Trial, parse_spec
 from bayesseq.support.files import PathLike
 from bayesseq.support.records import Record
 
@@ -19,6 +19,7 @@ class StudyFile(Record):
     max_reach: dict[str, Number] | None = None
     assurance: Proportion | None = None
     fpr_within: Annotated[Amount, Field(lt=1)] | None = None
+    order: Names | None = None
     link: str | None = None
     kernel: Literal["linear", "gaussian"] | None = None
     draws: Annotated[int, Field(strict=True, ge=1)] | None = None
@@ -30,7 +31,10 @@ class StudyFile(Record):
         if self.link is not None:
             self.spec.check_link(self.link)
         if isinstance(self.spec, Study):
-            self.spec.limit(self.budget, self.max_reach)
+            if self.order is None:
+                self.spec.limit(self.budget, self.max_reach)
+            elif self.order != (BEST_ORDER,):
+                self.spec.positions(self.order, "order")
         return self
 
 

@@ -157,8 +157,8 @@ def _named_arm(key: str, label: object, found: Levels) -> int | None:
     (place,) = match_labels([label_key(label)], found.keys)
     if place < 0:
         raise InputError(
-            f"{key}: no patient is in arm {quoted(display(label))}. "
-            f"The arms are {listing(found.spellings)}."
+            f"{key}: no patient is in arm {quoted(display(label))}. The arms are "
+            f"{listing(found.spellings)}."
         )
     return place
 

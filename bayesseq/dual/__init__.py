@@ -2,7 +2,7 @@
 
 from bayesseq.dual.chain import CLIP, Chains, Layout, build_chains, chain_batches
 from bayesseq.dual.cutoffs import Cutoffs, cutoffs
-from bayesseq.dual.prices import Prices, prices_of
+from bayesseq.dual.prices import Prices
 from bayesseq.dual.program import FPR, REACH, REFERRED, TPR, Program, Solution
 from bayesseq.dual.solver import solve
 
@@ -21,6 +21,5 @@ __all__ = [
     "build_chains",
     "chain_batches",
     "cutoffs",
-    "prices_of",
     "solve",
 ]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.compiled import inner_kernel, kernel
 
 __all__ = ["CLIP", "Chains", "Layout", "build_chains", "chain_batches"]
@@ -21,6 +21,7 @@ _BANDWIDTH = 2.0  # times sd × n^-0.2
 _BORROWED = 10.0  # patients that an atom borrows from its neighbours
 _MAX_SLOPE = 3.0
 _BATCH_CELLS = 200_000
+_NO_GROUPS = np.zeros((0, 0, 0), dtype=bool)
 
 
 class Layout(NamedTuple):
@@ -28,7 +29,7 @@ class Layout(NamedTuple):
 
     The first `discrete` steps have an exact node for each distinct history, given by `group`.
     At the others, `group` is the patient's stratum and the nodes are an even grid. Log-odds are
-    held within `clip`.
+    held within `clip`. `members` says which strata make up each group that has a floor on its TPR.
     """
 
     nodes: Ints  # (step,)
@@ -37,6 +38,7 @@ class Layout(NamedTuple):
     discrete: int
     effective_size: float
     clip: tuple[float, float] = (-CLIP, CLIP)
+    members: Bools = _NO_GROUPS  # (group, step, stratum)
 
 
 class Chains(NamedTuple):
@@ -48,6 +50,7 @@ class Chains(NamedTuple):
     risk: Floats  # (draw, step, state)
     mass: Floats  # (draw, step, state), were everyone to have every test
     transition: Floats  # (draw, step - 1, state, next state)
+    members: Bools = _NO_GROUPS  # (group, step, state)
 
     @property
     def prevalence(self) -> Floats:
@@ -66,7 +69,11 @@ def build_chains(log_odds: Floats, weights: Floats, layout: Layout) -> Chains:
         np.zeros((draws, steps, states)),
         np.zeros((draws, steps, states)),
         np.zeros((draws, steps - 1, states, states)),
+        np.zeros((len(layout.members), steps, states), dtype=bool),
     )
+    for t, (nodes, strata) in enumerate(zip(layout.nodes, layout.strata, strict=True)):
+        for of_states, of_strata in zip(chains.members, layout.members, strict=True):
+            of_states[t, : nodes * strata] = np.repeat(of_strata[t, :strata], nodes)
     _build(np.clip(log_odds, *layout.clip), weights, layout, chains)
     mass = chains.mass
     mass[:, 0] /= mass[:, 0].sum(axis=1, keepdims=True)
@@ -130,7 +137,7 @@ def _build(log_odds: Floats, weights: Floats, layout: Layout, chains: Chains) ->
                 layout.nodes[t] * layout.strata[t],
                 layout.nodes[t + 1] * layout.strata[t + 1],
             )
-            _tilt(transition[t], risk[t, :size], risk[t + 1, :size_next])
+            _tilt(transition[t], risk[t, :size], risk[t + 1, :size_next], layout.nodes[t + 1])
 
 
 @kernel
@@ -249,7 +256,7 @@ def _closeness(nodes: Floats, bandwidth: float, borrowing: float) -> Floats:
 
 
 @inner_kernel
-def _tilt(transition: Floats, risk: Floats, risk_next: Floats) -> None:
+def _tilt(transition: Floats, risk: Floats, risk_next: Floats, nodes_next: int) -> None:
     """Normalise each row and make its mean risk the state's own.
 
     The side of the mean that is too light is weighted up in proportion to its distance from it,
@@ -267,7 +274,7 @@ def _tilt(transition: Floats, risk: Floats, risk_next: Floats) -> None:
         sign = 1.0 if excess < 0 else -1.0
         leverage = above if excess < 0 else below
         if leverage == 0:
-            leverage = _seed_nearest(transition[state], risk_next, target, sign)
+            leverage = _seed_nearest(transition[state], risk_next, nodes_next, target, sign)
         tilt = -excess / leverage if leverage > 0 else 0.0
         total = cases = 0.0
         for to in range(len(risk_next)):
@@ -282,10 +289,15 @@ def _tilt(transition: Floats, risk: Floats, risk_next: Floats) -> None:
 
 
 @inner_kernel
-def _seed_nearest(row: Floats, risk_next: Floats, target: float, sign: float) -> float:
-    """Put a trace of weight on the nearest state to one side of `target`; return its leverage."""
-    nearest, distance = -1, np.inf
+def _seed_nearest(row: Floats, risk_next: Floats, nodes: int, target: float, sign: float) -> float:
+    """Put a trace of weight on the nearest state to one side of `target`; return its leverage.
+
+    It goes in the stratum where the row has most weight, so that no patient changes group.
+    """
+    nearest, distance, heaviest = -1, np.inf, 0
     for to in range(len(risk_next)):
+        heaviest = to if row[to] > row[heaviest] else heaviest
+    for to in range(heaviest // nodes * nodes, (heaviest // nodes + 1) * nodes):
         if 1e-14 < sign * (risk_next[to] - target) < distance:
             nearest, distance = to, sign * (risk_next[to] - target)
     if nearest < 0:

@@ -5,16 +5,23 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesseq.dual.chain import Chains
-from bayesseq.dual.program import FPR, REACH, REFERRED, TPR, Program, Solution
-from bayesseq.support.arrays import Floats, Ints
+from bayesseq.dual.program import FPR, REACH, REFERRED, TPR, Solution
+from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.compiled import inner_kernel, kernel
 
-__all__ = ["Pool", "Work", "solve_all"]
+__all__ = ["Pool", "Rows", "Work", "solve_all"]
 
 _RULE_OUT, _TEST, _REFER = range(3)
 
 _TOLERANCE = 1e-11
 _MAX_PIVOTS = 3000
+
+
+class Rows(NamedTuple):
+    """A `Program` whose outcomes end with the TPR of each group."""
+
+    objective: Floats
+    rows: Floats
 
 
 class _Chain(NamedTuple):
@@ -23,7 +30,8 @@ class _Chain(NamedTuple):
     risk: Floats
     transition: Floats
     prevalence: float
-    barrier: Floats  # (step, action, state): infinite where an action is barred, or else 0
+    barrier: Floats  # (step, action): infinite where an action is barred, or else 0
+    members: Bools
 
 
 class Pool(NamedTuple):
@@ -54,13 +62,15 @@ class Work(NamedTuple):
     entered: Floats
     final: Ints
     gathered: Floats
+    group_cases: Floats  # the share of patients who are cases of each group
+    surcharge: Floats  # (step, state): what the groups' floors add to the price of a case
 
 
 @kernel
 def solve_all(
     chains: Chains,
     barrier: Floats,
-    program: Program,
+    program: Rows,
     bounds: Floats,
     pool: Pool,
     work: Work,
@@ -75,14 +85,17 @@ def solve_all(
         prevalence = 0.0
         for state in range(sizes[0]):
             prevalence += start[state] * risk[0, state]
-        chain = _Chain(sizes, start, risk, chains.transition[draw], prevalence, barrier)
+        for group in range(len(chains.members)):
+            work.group_cases[group] = np.sum(start * risk[0] * chains.members[group, 0])
+        transition = chains.transition[draw]
+        chain = _Chain(sizes, start, risk, transition, prevalence, barrier, chains.members)
         _solve_chain(chain, program, bounds[draw], pool, work, solution, draw)
 
 
 @inner_kernel
 def _solve_chain(
     chain: _Chain,
-    program: Program,
+    program: Rows,
     bounds: Floats,
     pool: Pool,
     work: Work,
@@ -95,7 +108,7 @@ def _solve_chain(
     work.initial[:] = work.final[:] = 0
     work.entered[:] = work.gathered[:] = 0.0
     for k in range(width):
-        work.prices[k] = program.rows[0, k] + 1e-9 * (k >= REACH)
+        work.prices[k] = program.rows[0, k] + 1e-9 * (REACH <= k < width - len(chain.members))
     _add_best_rule(chain, program, pool, work, first)
     for point in range(len(bounds)):
         gap, newest = _optimise(chain, program, bounds[point], pool, work, newest)
@@ -115,7 +128,7 @@ def _solve_chain(
 
 @inner_kernel
 def _optimise(
-    chain: _Chain, program: Program, bounds: Floats, pool: Pool, work: Work, newest: int
+    chain: _Chain, program: Rows, bounds: Floats, pool: Pool, work: Work, newest: int
 ) -> tuple[float, int]:
     """Run the simplex from the best feasible rule; return the gap and the last priced slot."""
     rows, width = program.rows.shape
@@ -244,7 +257,7 @@ def _solve_transposed(factors: Floats, pivots: Ints, x: Floats) -> None:
 
 
 @inner_kernel
-def _add_best_rule(chain: _Chain, program: Program, pool: Pool, work: Work, slot: int) -> None:
+def _add_best_rule(chain: _Chain, program: Rows, pool: Pool, work: Work, slot: int) -> None:
     """Store in `slot` the best rule at the current prices, with its outcomes."""
     sizes, risk, actions, outcomes = (
         chain.sizes,
@@ -271,6 +284,8 @@ def _add_best_rule(chain: _Chain, program: Program, pool: Pool, work: Work, slot
         controls += tested * work.gathered[1, state]
     outcomes[FPR], outcomes[TPR] = controls / (1 - chain.prevalence), cases / chain.prevalence
     outcomes[REFERRED] = cases + controls
+    for group in range(len(chain.members)):
+        outcomes[REACH + last + group] = _group_tpr(chain, work, actions, group)
 
     rows, width = program.rows.shape
     pool.costs[slot], pool.columns[rows, slot] = 0.0, 1.0
@@ -283,6 +298,32 @@ def _add_best_rule(chain: _Chain, program: Program, pool: Pool, work: Work, slot
 
 
 @inner_kernel
+def _group_tpr(chain: _Chain, work: Work, actions: Ints, group: int) -> float:
+    """A group's TPR, once `_arrivals` are known; 1 if it is empty. No patient changes group."""
+    last, arrived, caught = len(chain.sizes) - 1, work.by_state[0], 0.0
+    for t in range(max(last, 1)):
+        for state in range(chain.sizes[t]):
+            share = arrived[t, state] * chain.members[group, t, state]
+            if actions[t, state] == _REFER:
+                caught += share * chain.risk[t, state]
+            elif actions[t, state] == _TEST and t == last - 1:
+                caught += share * work.gathered[0, state]
+    return caught / work.group_cases[group] if work.group_cases[group] > 0 else 1.0
+
+
+@inner_kernel
+def _price_groups(chain: _Chain, work: Work) -> None:
+    """Put in `surcharge` what catching a case adds to the TPRs of their groups, at its prices."""
+    steps = len(chain.sizes)
+    work.surcharge[:] = 0.0
+    for group in range(len(chain.members)):
+        price = work.prices[REACH + steps - 1 + group] / max(work.group_cases[group], 1e-300)
+        for t in range(steps):
+            for state in range(chain.sizes[t]):
+                work.surcharge[t, state] += price if chain.members[group, t, state] else 0.0
+
+
+@inner_kernel
 def _induct(chain: _Chain, work: Work, actions: Ints) -> None:
     """Backward induction: at every state, the action of least expected loss."""
     sizes, risk, transition, barrier = chain.sizes, chain.risk, chain.transition, chain.barrier
@@ -290,6 +331,9 @@ def _induct(chain: _Chain, work: Work, actions: Ints) -> None:
     last = len(sizes) - 1
     per_case = prices[TPR] / chain.prevalence + prices[REFERRED]
     per_control = prices[FPR] / (1 - chain.prevalence) + prices[REFERRED]
+    surcharge = work.surcharge
+    if len(chain.members):
+        _price_groups(chain, work)
     for t in range(last, -1, -1):
         if t == last - 1:
             for to in range(sizes[last]):
@@ -300,16 +344,15 @@ def _induct(chain: _Chain, work: Work, actions: Ints) -> None:
                         gathered[0, state] += transition[t, state, to] * case
                         gathered[1, state] += transition[t, state, to] * control
             for state in range(sizes[t]):
-                loss[t, state] = per_case * gathered[0, state] + per_control * gathered[1, state]
+                own = per_case + surcharge[t, state]
+                loss[t, state] = own * gathered[0, state] + per_control * gathered[1, state]
         elif t < last:
             _expect(transition[t], loss[t + 1, : sizes[t + 1]], loss[t, : sizes[t]])
-        price = prices[REACH + t] if t < last else np.inf
+        price = prices[REACH + t] + barrier[t, _TEST] if t < last else np.inf
+        out, referring = barrier[t, _RULE_OUT], barrier[t, _REFER] + per_control
         for state in range(sizes[t]):
-            out = barrier[t, _RULE_OUT, state]
-            refer = (
-                barrier[t, _REFER, state] + per_control + (per_case - per_control) * risk[t, state]
-            )
-            test = barrier[t, _TEST, state] + price + (loss[t, state] if t < last else 0.0)
+            refer = referring + (per_case - per_control + surcharge[t, state]) * risk[t, state]
+            test = price + (loss[t, state] if t < last else 0.0)
             stop = refer if refer < out else out
             actions[t, state] = _TEST if test < stop else _REFER if refer < out else _RULE_OUT
             loss[t, state] = test if test < stop else stop

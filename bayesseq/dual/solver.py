@@ -11,14 +11,14 @@ import numpy as np
 
 from bayesseq.dual.chain import Chains
 from bayesseq.dual.program import REACH, Program, Solution
-from bayesseq.dual.simplex import Pool, Work, solve_all
-from bayesseq.support.arrays import Bools, Floats
+from bayesseq.dual.simplex import Pool, Rows, Work, solve_all
+from bayesseq.support.arrays import Floats
 
 __all__ = ["solve"]
 
 _POOL = 10  # recent rules, tried before a new one is priced
-# Constraints can be broken at a price, the first at a far higher one, so a solution always exists.
-_BREAKING_FIRST, _BREAKING = 1e10, 1e6
+# So that a solution always exists, rows can be broken at a price: a far higher one for accuracy.
+_BREAKING_ACCURACY, _BREAKING = 1e10, 1e6
 # Bounds are loosened by this much, which makes the multipliers unique even at a limit of zero.
 _LOOSENING = 1e-9
 
@@ -28,7 +28,6 @@ def solve(
     program: Program,
     bounds: Floats,
     *,
-    barred: Bools | None = None,
     described: int | None = None,
 ) -> Solution:
     """Solve each draw's chain at each point.
@@ -37,18 +36,19 @@ def solve(
     ----------
     bounds
         (point, row), or (draw, point, row).
-    barred
-        (step, action, state): where no rule may rule out, test or refer.
     described
         The number of steps whose actions to report; by default all.
     """
     draws, steps, states = chains.risk.shape
     points, rows = bounds.shape[-2:]
-    width, size, capacity = REACH + steps - 1, rows + 1, 4 * rows + 2 + _POOL
+    # Each group's TPR is one more outcome, with a row of its own.
+    groups, own_rows = len(chains.members), len(program.rows)
+    width, size, capacity = REACH + steps - 1 + groups, rows + 1, 4 * rows + 2 + _POOL
     shares = draws, points, steps if described is None else described, states
     solution = Solution(
         np.zeros((draws, points, width)),
         np.zeros((draws, points, rows)),
+        np.empty((draws, points, 0)),
         np.empty(shares, dtype=np.float32),
         np.empty(shares, dtype=np.float32),
         np.zeros((draws, points)),
@@ -61,7 +61,8 @@ def solve(
         np.zeros((capacity, steps, states), dtype=np.int8),
     )
     pool.columns[:rows, :rows], pool.columns[:rows, rows : 2 * rows] = np.eye(rows), -np.eye(rows)
-    pool.costs[rows : 2 * rows] = _BREAKING_FIRST, *[_BREAKING] * (rows - 1)
+    pool.costs[rows : 2 * rows] = _BREAKING_ACCURACY
+    pool.costs[rows + 1 : rows + own_rows] = _BREAKING
     work = Work(
         basis=np.empty(size, dtype=np.uint64),
         weights=np.empty(size),
@@ -76,8 +77,19 @@ def solve(
         entered=np.empty(states),
         final=np.empty(states, dtype=np.int8),
         gathered=np.empty((2, states)),
+        group_cases=np.empty(groups),
+        surcharge=np.zeros((steps, states)),
     )
-    barrier = np.zeros((steps, 3, states)) if barred is None else np.where(barred, np.inf, 0.0)
+    barrier = (
+        np.zeros((steps, 3)) if program.barred is None else np.where(program.barred, np.inf, 0)
+    )
+    extended = Rows(np.append(program.objective, np.zeros(groups)), np.zeros((rows, width)))
+    extended.rows[:own_rows, : width - groups] = program.rows
+    extended.rows[own_rows:, width - groups :] = -np.eye(groups)
     loosened = np.zeros((draws, 1, 1)) + bounds + _LOOSENING * np.sqrt(np.arange(rows, 0, -1))
-    solve_all(chains, barrier, program, loosened, pool, work, solution)
-    return solution
+    solve_all(chains, barrier, extended, loosened, pool, work, solution)
+    return solution._replace(
+        outcomes=solution.outcomes[..., : width - groups],
+        multipliers=solution.multipliers[..., :own_rows],
+        group_multipliers=solution.multipliers[..., own_rows:],
+    )

@@ -247,7 +247,7 @@ def _notes(sample: _Followed, table: pd.DataFrame, flow: pd.DataFrame) -> Iterat
         if overall[["tpr", "fpr"]].notna().all():
             yield Note(
                 "unresolved",
-                f"Among resolved patients alone, who may be the easier ones, sensitivity is "
+                "Among resolved patients alone, who may be the easier ones, sensitivity is "
                 f"{overall['tpr']:.1%} and the false-positive rate {overall['fpr']:.1%}.",
             )
     if overall["no_outcome"]:

@@ -10,7 +10,7 @@ from bayesseq.cohort.goals import Target
 from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, safe_action
 from bayesseq.support.arrays import Floats, Ints
 
-__all__ = ["Estimate", "cost", "counts_of", "prob_on_target", "rates", "weights_of"]
+__all__ = ["Estimate", "cost", "counts_of", "jeffreys", "prob_on_target", "rates", "weights_of"]
 
 
 class Estimate(NamedTuple):
@@ -110,6 +110,11 @@ def cost(
     most = np.where(unresolved, dearest, least)
     high, _, upper = _bounded_mean(most, shares, cheapest, dearest, tail, repeats)
     return Estimate(low, lower, upper, low, high)
+
+
+def jeffreys(yes: float, no: float, tail: float = 0.05) -> tuple[float, float, float]:
+    """A share and its interval; NaN with nobody to count."""
+    return _share(yes, no, 0, 0, tail)[:3]
 
 
 def _share(yes: float, no: float, maybe_yes: float, maybe_no: float, tail: float) -> Estimate:

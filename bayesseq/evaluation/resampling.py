@@ -21,7 +21,11 @@ class Resampling:
     @property
     def effective_size(self) -> float:
         """The number of patients that the weighted cohort is worth."""
-        weights = self.cohort.weights
+        return self.effective_size_of(np.ones(len(self.cohort), dtype=bool))
+
+    def effective_size_of(self, members: Bools) -> float:
+        """The number of patients that some of them are worth."""
+        weights = self.cohort.weights[members]
         return float(weights.sum() ** 2 / (weights**2).sum())
 
     def bootstrap(self, chain: Ints, draw: Ints) -> Floats:

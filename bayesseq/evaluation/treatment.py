@@ -94,6 +94,7 @@ def _definition(
         "id": trial.id if trial.id and has(trial.id) else None,
         "categorical": [name for name in trial.categorical if name_key(name) in known],
         "numeric": [name for name in trial.numeric if name_key(name) in known],
+        "ordered": {k: v for k, v in trial.ordered.items() if name_key(k) in known},
         "missing_codes": {k: v for k, v in trial.missing_codes.items() if name_key(k) in known},
     }
     if coding.binary:

@@ -43,7 +43,7 @@ class Scale(BaseModel):
     """How one column becomes a score.
 
     The score is the interpolation of `scores` between `knots`, flat outside them; without knots
-    it is ``(x - centre) / spread``. A column of levels has their `shares` instead.
+    it is ``(x - centre) / spread``. A column of unordered levels has their `shares` instead.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -75,7 +75,10 @@ class Basis(BaseModel):
         if len(self.scales) != len(self.columns):
             raise ValueError("there must be one scale for each column")
         for column, scale in zip(self.columns, self.scales, strict=True):
-            if len(scale.knots) != len(scale.scores) or len(scale.shares) != len(column.levels):
+            if (
+                len(scale.knots) != len(scale.scores)
+                or len(scale.shares) != len(column.levels) * column.nominal
+            ):
                 raise ValueError(f"the scale of {column.name!r} does not fit it")
         for column_at, order in {factor for term in self.terms for factor in term}:
             known = 0 <= column_at < len(self.columns)
@@ -130,6 +133,16 @@ class Basis(BaseModel):
         kept = set(columns)
         return self.with_terms(t for t in self.terms if all(f.column in kept for f in t))
 
+    def select(self, columns: Sequence[int]) -> Self:
+        """The basis of a table of just these columns, in this order."""
+        place = {column: at for at, column in enumerate(columns)}
+        terms = self.restricted(columns).terms
+        return type(self)(
+            columns=tuple(self.columns[at] for at in columns),
+            scales=tuple(self.scales[at] for at in columns),
+            terms=tuple(tuple(Factor(place[f.column], f.order) for f in term) for term in terms),
+        )
+
     def kinds(self) -> list[TermKind]:
         """Whether each term is a slope, part of a column's curve or an interaction."""
         return [_kind(term, self.scales) for term in self.terms]
@@ -178,8 +191,11 @@ class Basis(BaseModel):
 
     def _name(self, factor: Factor) -> str:
         column = self.columns[factor.column]
-        if column.levels:
+        if column.nominal:
             return f"{column.name} = {column.levels[factor.order]}"
+        if column.levels and not factor.order:
+            ranks = ", ".join(f"{level} {rank}" for rank, level in enumerate(column.levels))
+            return f"{column.name} ({ranks})"
         return f"{column.name} (cosine {factor.order})" if factor.order else column.name
 
     def _amplitude(self, factor: Factor) -> float:
@@ -218,7 +234,7 @@ def _factors(scale: Scale, values: Floats, highest: int) -> Iterator[Floats]:
 
 def _scale(column: Column, values: Floats, ranked: bool) -> Scale:
     seen = np.sort(values[~np.isnan(values)])
-    if column.levels:
+    if column.nominal:
         counts = np.bincount(seen.astype(int), minlength=len(column.levels))
         return Scale(shares=tuple(counts / len(seen)))
     if not ranked:

@@ -18,6 +18,7 @@ from bayesseq.sequential.fit import Fit
 from bayesseq.support.errors import InputError
 from bayesseq.support.files import PathLike, replacing
 from bayesseq.support.intervals import tails
+from bayesseq.support.notes import Notes
 from bayesseq.treatment.fit import TrialFit
 
 __all__ = ["Report", "report"]
@@ -36,12 +37,15 @@ class Report:
         The draws behind them; keep them with ``fit.save(path, **report.results)``.
     failure : str or None
         Why the results must not be relied on, if they did not converge.
+    notes : tuple of str
+        What its first screen says beyond the rule's own notes.
     """
 
     html: str
     tables: Mapping[str, pd.DataFrame]
     results: Mapping[str, xr.Dataset]
     failure: str | None
+    notes: Notes = ()
 
     def save(self, path: PathLike) -> None:
         """Write the page."""
@@ -108,7 +112,9 @@ def report(
         raise InputError(f"A report needs a fit, from bayesseq.fit, not {type(fit).__name__}.")
     if validation is not None:
         page = _validated(page, validation, by, ci_prob)
-    made = Report(render(page, ci_prob), page.tables, page.results, page.failure)
+    made = Report(
+        render(page, ci_prob), page.tables, page.results, page.failure, page.facts.get("advice", ())
+    )
     if path is not None:
         made.save(path)
     return made

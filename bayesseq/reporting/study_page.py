@@ -45,6 +45,8 @@ def study_page(
     made = _tables(fit, results, point, ci_prob)
     if card := forms["scorecard"]:
         made |= {"scorecard": card.scorecard(), "price": summarise(card.price, ci_prob)}
+    if len(subgroups := protocol.subgroups_at(ci_prob)):
+        made["subgroups"] = subgroups
     error = summaries.error_of(point)
     compared = _abridged(results["comparison"], [step.name for step in fit.study.steps])
     facts = {
@@ -63,6 +65,7 @@ def study_page(
         "numbered": compared is not results["comparison"],
         "points": _points(card),
         "notes": _notes(protocol),
+        "advice": alternatives.better_order(fit, protocol),
         "by_risk": _uses_risk(protocol),
         "scorecard_notes": [n for n in _notes(forms["scorecard"]) if n not in protocol.notes],
     }

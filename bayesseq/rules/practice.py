@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from bayesseq.cohort import Column, Study
+from bayesseq.cohort import Column, Step, Study
 from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key
 from bayesseq.evaluation.paths import ACTIONS, REFER, RULE_OUT, TEST
 from bayesseq.rules.protocol import Protocol
@@ -189,14 +189,13 @@ def _labels(column: str, given: Any) -> tuple[str, ...]:
 
 
 def _only_steps(study: Study, names: list[str]) -> Study:
-    """The study without its other steps, and without its filter on training rows."""
-    steps = [step for step in study.steps if step.name in names]
-    kept = {name_key(study.outcome), *(name_key(name) for step in steps for name in step.columns)}
-    keys = study.model_dump() | {"steps": steps, "where": {}}
-    for key in ("categorical", "numeric"):
-        keys[key] = [name for name in keys[key] if name_key(name) in kept]
-    keys["missing_codes"] = {k: v for k, v in study.missing_codes.items() if name_key(k) in kept}
-    return Study(**keys)
+    """The study without its other steps, its filter on training rows, and its constraints.
+
+    Practice is as it is, whatever the study demands of a protocol.
+    """
+    steps = [Step(step.name, step.columns, step.cost) for step in study.steps if step.name in names]
+    free = study.model_copy(update={"min_tpr_by": {}, "increasing": (), "decreasing": ()})
+    return free.without_filters().with_steps(steps)
 
 
 def _column(study: Study, name: str, stated: list[_Stated], listed: Any) -> Column:
@@ -266,8 +265,7 @@ def _fault(stage: CutoffStage, columns: tuple[Column, ...], last: bool) -> str:
     if len(stage.used) == 1 and np.all(stage.holds(cells), axis=0).any():
         return (
             f"some values of {quoted(columns[stage.used[0]].name)} are both ruled out and "
-            f"referred. "
-            "Check the order of the cut-offs."
+            "referred. Check the order of the cut-offs."
         )
     if last and TEST in stage.actions(columns):
         return (

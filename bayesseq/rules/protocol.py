@@ -20,6 +20,7 @@ from bayesseq.rules.words.regions import conditions
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.convergence import MIN_ESS, Convergence
 from bayesseq.support.errors import InputError
+from bayesseq.support.intervals import tails
 from bayesseq.support.messages import name_cells, quoted, warn
 from bayesseq.support.notes import Notes
 
@@ -102,6 +103,32 @@ class Protocol(Rule):
             raise InputError(_NO_CARD)
         variables = {f"{name}_difference": ((), np.array(d)) for name, d in self.definition.price}
         return over_draws(self.definition.shape, variables, attrs=self.convergence.attrs())
+
+    @property
+    def subgroups(self) -> pd.DataFrame:
+        """Who is missed: the training patients' leave-one-out results, group by group.
+
+        There is a row for each level, or third, of each `column` known before the last step, with
+        its `patients` and `cases`; `tpr` and `fpr`, each with the ``_lower`` and ``_upper`` ends of
+        a 90% interval; any `floor`; and whether it is `flagged` as credibly far from the target.
+        """
+        return self.subgroups_at(0.9)
+
+    def subgroups_at(self, ci_prob: float) -> pd.DataFrame:
+        """`subgroups`, with intervals of probability `ci_prob`."""
+        from bayesseq.evaluation.rates import jeffreys
+
+        rows, (tail, _) = [], tails(ci_prob)
+        for each in self.definition.subgroups:
+            caught, missed, alarms, cleared = dict(each.counts).values()
+            sizes = round(caught + missed + alarms + cleared), round(caught + missed)
+            rates = *jeffreys(caught, missed, tail), *jeffreys(alarms, cleared, tail)
+            rows.append(
+                [each.column, each.group, *sizes, *rates, each.floor or np.nan, each.flagged]
+            )
+        names = [f"{rate}{end}" for rate in ("tpr", "fpr") for end in ("", "_lower", "_upper")]
+        names = ["column", "group", "patients", "cases", *names, "floor", "flagged"]
+        return pd.DataFrame(rows, columns=names).set_index(names[:2])
 
     def scorecard(self) -> pd.DataFrame:
         """The card, a row for each line of it.

@@ -1,11 +1,11 @@
 """Everything that a protocol's file holds. None of it is a patient's row."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from bayesseq.cohort import Coding, Column, Study
-from bayesseq.cohort.keys import Amount, Number, Proportion
+from bayesseq.cohort.keys import Amount, Names, Number, Proportion
 from bayesseq.evaluation.paths import TEST
 from bayesseq.rules.stages import ProtocolStage
 from bayesseq.rules.stages.stage import Item, Region
@@ -13,7 +13,7 @@ from bayesseq.support.convergence import Convergence
 from bayesseq.support.notes import Notes
 from bayesseq.support.records import Part, Record
 
-__all__ = ["Counts", "Definition", "Price", "Request"]
+__all__ = ["Counts", "Definition", "Price", "Request", "Subgroup"]
 
 
 class Request(Record):
@@ -23,8 +23,9 @@ class Request(Record):
     max_reach: dict[str, Number] | None = None
     assurance: Proportion = 0.9
     fpr_within: Annotated[Amount, Field(lt=1)] = 0.01
-    form: Literal["full", "scorecard"] = "full"
+    form: str = "full"
     lottery: bool = False
+    order: Names | None = None
 
 
 class Counts(Part):
@@ -34,6 +35,16 @@ class Counts(Part):
     missed: float = 0.0
     false_alarms: float = 0.0
     cleared: float = 0.0
+
+
+class Subgroup(Part):
+    """The `counts` of the patients who have a level, or lie in a third, of one `column`."""
+
+    column: str
+    group: str
+    counts: Counts
+    floor: float | None = None
+    flagged: bool = False
 
 
 class Price(Part):
@@ -54,6 +65,8 @@ class Definition(Part):
     assured_by_model, assured_by_outcomes
         The probability that the accuracy target is met, from the draws of the risk and from
         `counts`.
+    optimism
+        What was taken off the TPR and the FPR for the order's having been chosen as the best.
     shape, draws
         (chains, draws), and the rule's performance under each draw; ``reach`` runs over the
         later steps within each draw.
@@ -72,6 +85,8 @@ class Definition(Part):
     shape: tuple[int, int] = (0, 0)
     draws: dict[str, tuple[float, ...]] = Field(default_factory=dict)
     price: Price | None = None
+    optimism: tuple[float, float] = (0.0, 0.0)
+    subgroups: tuple[Subgroup, ...] = ()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

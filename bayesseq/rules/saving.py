@@ -52,6 +52,11 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     """Whatever is not as version 1 wrote it is left for `parse` to refuse."""
     if isinstance(notes := content.get("notes"), list):
         content["notes"] = notes_with_topics(notes)
+    stages = content.get("stages")
+    for stage in stages if isinstance(stages, list) else ():
+        match stage:
+            case {"kind": "card", "bands": dict(bands)}:
+                stage["bands"] = [bands]
     return content
 
 

@@ -7,22 +7,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesseq.dual import REFERRED, TPR
-from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST
 from bayesseq.rules.protocol import Protocol
 from bayesseq.rules.protocol_definition import Request
 from bayesseq.sequential import summaries
-from bayesseq.sequential.adoption.adopt import family_for
-from bayesseq.sequential.adoption.assurance import assured_rule
-from bayesseq.sequential.any_protocol import followed
+from bayesseq.sequential.adoption.forms import FORMS
+from bayesseq.sequential.adoption.orders import better_order_notes
+from bayesseq.sequential.any_protocol import followed, is_from
 from bayesseq.sequential.fit import Fit
-from bayesseq.sequential.pathway import Pathway
-from bayesseq.sequential.performance import draw_outcomes, performance_arrays
+from bayesseq.sequential.performance import exits, measures
 from bayesseq.support.errors import InputError
 from bayesseq.support.labelled import check_draws, over_draws
+from bayesseq.support.notes import Notes
 from bayesseq.support.threads import single_blas_thread
 
-__all__ = ["ADOPTED", "Results", "fixed_rules", "flow", "forms", "fronts"]
+__all__ = ["ADOPTED", "Results", "better_order", "fixed_rules", "flow", "forms", "fronts"]
 
 ADOPTED = "This protocol"
 RATES = ["tpr", "fpr", "expected_cost"]
@@ -47,12 +45,11 @@ def variant(fit: Fit, protocol: Protocol, **changes: Any) -> Protocol | None:
 
 def everyone_tested(fit: Fit, assurance: float) -> xr.Dataset:
     """The performance of giving everyone every test, with the assurance that a protocol has."""
-    pathway = Pathway(fit.pathway.subsets, [range(len(fit.study.steps))])
+    steps = (tuple(range(len(fit.study.steps))),)
     with single_blas_thread():
-        family = family_for(pathway, Request(fpr_within=0))
-        chosen = assured_rule(family, fit.draws, family.problem, assurance)
-    arrays = performance_arrays(family.problem, chosen.outcomes, chosen.prevalence)
-    return over_draws(fit.draws.shape, {n: ((), arrays[n]) for n in (*RATES, "prevalence")})
+        found, _ = fit.search.assured(steps, Request(assurance=assurance, fpr_within=0))
+        (draws,) = measures(fit.draws, [found.followed()])
+    return over_draws(fit.draws.shape, {name: ((), draws[name]) for name in RATES})
 
 
 def options(
@@ -93,25 +90,10 @@ def stacked(fit: Fit, dim: str, rules: Mapping[Any, xr.Dataset]) -> xr.Dataset:
 
 def flow(fit: Fit, protocol: Protocol) -> xr.Dataset:
     """Per 1,000 patients, by `step`: `tested`, `ruled_out`, `referred`, `missed`, `needless`."""
-    paths, steps = followed(fit.pathway, protocol).paths, len(protocol.study.steps)
-    # Each exit is evaluated as a rule that refers just the patients who take it.
-    exits = [
-        paths._replace(action=np.where((paths.step == t) & (paths.action == a), REFER, TEST))
-        for a in (RULE_OUT, REFER)
-        for t in range(steps)
-    ]
-    outcomes, prevalence = draw_outcomes(fit.draws, exits, 1)
-    ruled_out, referred = np.hsplit(1000 * outcomes[..., REFERRED], 2)
-    missed, caught = np.hsplit(1000 * outcomes[..., TPR] * prevalence[:, None], 2)
-    tested = np.cumsum((ruled_out + referred)[:, ::-1], axis=1)[:, ::-1]
-    counts = {"tested": tested, "ruled_out": ruled_out, "referred": referred}
-    counts |= {"missed": missed, "needless": referred - caught}
-    return over_draws(
-        fit.draws.shape,
-        {name: (("step",), values.round(2)) for name, values in counts.items()},
-        {"step": [step.name for step in protocol.study.steps]},
-        fit.convergence.attrs(),
-    )
+    with single_blas_thread():
+        shares = exits(fit.draws, followed(fit.search, protocol, fit.convergence))
+    variables = {name: (("step",), (1000 * values).round(2)) for name, values in shares.items()}
+    return fit.labelled(variables, {"step": [step.name for step in protocol.study.steps]})
 
 
 def fixed_rules(
@@ -123,15 +105,14 @@ def fixed_rules(
     """The draws of every fixed rule in the report."""
     request, performance = protocol.definition.request, protocol.performance
     tested = everyone_tested(fit, request.assurance)
-    ours, theirs = tested["prevalence"], performance["prevalence"]
-    same_study = protocol.study == fit.study.without_filters()
-    if not same_study or ours.shape != theirs.shape or not np.allclose(ours, theirs, atol=1e-3):
-        raise InputError(_FOREIGN)
     if ADOPTED in protocols:
         raise InputError(f"The report itself uses the name {ADOPTED!r}. Choose another.")
     further = {**protocols, ADOPTED: protocol} if protocols else None
     comparison = fit.compare(
-        budget=request.budget, fpr_within=request.fpr_within, protocols=further
+        budget=request.budget,
+        max_reach=request.max_reach,
+        fpr_within=request.fpr_within,
+        protocols=further,
     )
     others = {name: comparison[RATES].sel(strategy=name) for name in protocols}
     return {
@@ -157,6 +138,12 @@ def fronts(fit: Fit, protocol: Protocol, front: xr.Dataset | None) -> Results:
 
 def forms(fit: Fit, protocol: Protocol) -> dict[str, Protocol | None]:
     """A protocol of this fit in each form that can meet its request."""
-    if not isinstance(protocol, Protocol) or not protocol.fitted:
+    if not isinstance(protocol, Protocol) or not is_from(protocol, fit.convergence):
         raise InputError(_FOREIGN)
-    return {form: variant(fit, protocol, form=form) for form in ("full", "scorecard")}
+    return {form: variant(fit, protocol, form=form) for form in FORMS}
+
+
+def better_order(fit: Fit, protocol: Protocol) -> Notes:
+    """A note if another order of the tests is clearly better than the protocol's."""
+    with single_blas_thread():
+        return tuple(better_order_notes(fit.search, protocol.definition.request))

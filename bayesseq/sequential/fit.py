@@ -13,13 +13,14 @@ from bayesseq.posterior.fit import BaseFit
 from bayesseq.posterior.netcdf import patient_coordinate
 from bayesseq.rules.protocol import Protocol, by_draw
 from bayesseq.rules.protocol_definition import Request
-from bayesseq.sequential import any_protocol
 from bayesseq.sequential.adoption.adopt import adopt
-from bayesseq.sequential.adoption.scorecard.learner import adopt_scorecard
+from bayesseq.sequential.adoption.search import Search
+from bayesseq.sequential.any_protocol import followed
 from bayesseq.sequential.compare import compare
 from bayesseq.sequential.front import front, limits_of, solver_statistics
 from bayesseq.sequential.owl_rules import owl_rules
-from bayesseq.sequential.pathway import Pathway, Subsets, step_draws
+from bayesseq.sequential.pathway import Pathway, step_draws
+from bayesseq.sequential.performance import measures
 from bayesseq.sequential.regression import RiskRegression
 from bayesseq.sequential.risk import RiskDraws
 from bayesseq.support.arrays import Ints
@@ -50,9 +51,14 @@ class Fit(BaseFit[Cohort, RiskRegression]):
         return RiskDraws(self.cohort, self.posterior, self.imputations, self.seed, self.regression)
 
     @cached_property
+    def search(self) -> Search:
+        """The pathways and candidates that have been worked out so far."""
+        return Search(self.draws)
+
+    @property
     def pathway(self) -> Pathway:
         """The study's steps, with the posterior-mean risk at each."""
-        return Pathway(Subsets(self.draws), [[step] for step in range(len(self.study.steps))])
+        return self.search.pathway(self.search.stated_order)
 
     def risk(self) -> xr.Dataset:
         """Draws of `risk` (chain, draw, patient, step): the risk given the tests up to each step.
@@ -120,6 +126,7 @@ class Fit(BaseFit[Cohort, RiskRegression]):
         fpr_within: float = 0.01,
         form: Literal["full", "scorecard"] = "full",
         lottery: bool = False,
+        order: Sequence[str] | Literal["best"] | None = None,
     ) -> Protocol:
         """The one rule to adopt.
 
@@ -134,7 +141,11 @@ class Fit(BaseFit[Cohort, RiskRegression]):
         form
             "scorecard" gives rounded linear scores, for use on paper.
         lottery
-            Where step 1 has few levels, allow a random share of a level to be tested.
+            Where many patients have the same result at step 1, allow a random share of them to be
+            tested.
+        order
+            The names of the steps to use, in order; or "best", for the cheapest order whose error
+            is within `fpr_within` of the least. By default, the study's own.
         """
         request = self._request(
             budget=budget,
@@ -143,11 +154,10 @@ class Fit(BaseFit[Cohort, RiskRegression]):
             fpr_within=fpr_within,
             form=form,
             lottery=lottery,
+            order=order,
         )
         with single_blas_thread():
-            if request.form == "scorecard":
-                return adopt_scorecard(self.pathway, request, self.convergence)
-            return adopt(self.pathway, request, self.convergence)
+            return adopt(self.search, request, self.convergence)
 
     def owl_rules(
         self,
@@ -183,31 +193,32 @@ class Fit(BaseFit[Cohort, RiskRegression]):
             return owl_rules(self.pathway, limit, within, self.convergence)
 
     def performance(self, protocol: Protocol) -> xr.Dataset:
-        """How any protocol, such as today's `practice`, performs under this fit's draws.
+        """How any protocol, such as today's `practice`, performs in this fit's patients.
 
         The variables are those of `Protocol.performance`.
         """
         with single_blas_thread():
-            measures = any_protocol.performance(self.pathway, protocol)
-        return by_draw(protocol.study, self.draws.shape, measures, self.convergence)
+            (draws,) = measures(self.draws, [followed(self.search, protocol, self.convergence)])
+        return by_draw(protocol.study, self.draws.shape, draws, self.convergence)
 
     def compare(
         self,
         *,
         budget: float | None = None,
+        max_reach: Reach | None = None,
         margin: float = 0.02,
         fpr_within: float = 0.01,
         protocols: Mapping[str, Protocol] | None = None,
     ) -> xr.Dataset:
         """Compare subsets of the tests given to everyone, and sequences that drop or reorder them.
 
-        Each strategy is one fixed rule that meets the accuracy target on average, evaluated
-        leave-one-out under every draw.
+        Each strategy is one fixed rule that meets the accuracy target on average, by the model.
+        Its figures rest on the outcomes, with each patient left out in turn.
 
         Parameters
         ----------
-        budget
-            The limit on the sequences; without it, each is at its own sweet spot.
+        budget, max_reach
+            The limit on the sequences; without one, each is at its own sweet spot.
         margin
             `near_best` is 1 in the draws where a strategy's error is within this of the best.
         protocols
@@ -217,15 +228,15 @@ class Fit(BaseFit[Cohort, RiskRegression]):
         -------
         Dataset
             Over (chain, draw, strategy): `tpr`, `fpr`, `expected_cost`, their paired differences
-            from giving everyone every test, and `near_best`.
+            from giving everyone every test, `behind_best` and `near_best`.
         """
-        request = self._request(budget=budget, fpr_within=fpr_within)
+        request = self._request(budget=budget, max_reach=max_reach, fpr_within=fpr_within)
         if not isinstance(margin, int | float) or not 0 <= margin < 1:
             raise InputError(f"margin must be from 0 to 1, such as 0.02, not {margin!r}.")
         if not isinstance(protocols, Mapping | None):
             raise InputError('protocols must give each a name, as in {"Today": practice}.')
         with single_blas_thread():
-            return compare(self.pathway, request, margin, protocols or {}, self.convergence)
+            return compare(self.search, request, margin, protocols or {}, self.convergence)
 
     def __repr__(self) -> str:
         cohort, steps = self.cohort, [step.name for step in self.study.steps for _ in step.columns]
@@ -245,5 +256,9 @@ class Fit(BaseFit[Cohort, RiskRegression]):
         return {name: result, f"{name}_stats": self.solver_stats(result)}
 
     def _request(self, **settings: Any) -> Request:
-        self.study.limit(settings["budget"], settings.get("max_reach"))
-        return Request(**settings)
+        """Check a request. A limit is checked against the order once that is known."""
+        if settings.get("order") is None:
+            self.study.limit(settings["budget"], settings.get("max_reach"))
+        request = Request(**settings)
+        self.study.positions(request.max_reach or (), "max_reach")
+        return request

@@ -11,18 +11,7 @@ import xarray as xr
 
 from bayesseq.cohort import Study
 from bayesseq.cohort.goals import Limit
-from bayesseq.dual import (
-    FPR,
-    REACH,
-    TPR,
-    Chains,
-    Layout,
-    Prices,
-    chain_batches,
-    cutoffs,
-    prices_of,
-    solve,
-)
+from bayesseq.dual import FPR, REACH, TPR, Chains, Layout, Prices, chain_batches, cutoffs, solve
 from bayesseq.posterior.draws import Arrays
 from bayesseq.sequential.marker import Marker, marker_of
 from bayesseq.sequential.pathway import Pathway, step_draws
@@ -68,8 +57,8 @@ def limits_of(pathway: Pathway, budget: Any, max_reach: Any) -> list[Limit]:
 def _default_budgets(pathway: Pathway) -> Floats:
     """From the cheapest protocol to testing everyone, closer together where the front is steep."""
     problem = pathway.problem
-    low, high = pathway.costs[0], pathway.costs.sum() + problem.study.referral_cost
-    if problem.study.referral_cost:
+    low, high = problem.costs[0], problem.costs.sum() + problem.study.referral_cost
+    if problem.study.referral_cost or problem.barred[0].any():
         nothing = Limit(low)
         program, bounds = problem.most_accurate(nothing), problem.bounds(nothing)
         low = problem.cost(solve(pathway.mean_chain[0], program, bounds[None]).outcomes[0, 0])
@@ -181,7 +170,7 @@ def _solve_block(
     def solved(chains: Chains) -> tuple[np.ndarray, ...]:
         best = solve(chains, program, bounds, described=len(log_odds) - 1)
         sweet = problem.sweet_spot(chains, best.outcomes[:, -1], fpr_within)
-        threshold = Prices.of(prices_of(program, best), chains).risk_threshold
+        threshold = Prices.of(program, best).risk_threshold(chains)
         by_point = best.outcomes, best.multipliers, np.maximum(best.gap, sweet.gap), best.violation
         parts = (part[:, :-1] for part in (*by_point, threshold, *cutoffs(chains, best)))
         return *parts, sweet.outcomes[:, 0]

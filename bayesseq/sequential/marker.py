@@ -33,7 +33,7 @@ def marker_of(projection: Projection, marker: Floats, log_odds: Floats) -> Marke
     values = np.quantile(marker, np.linspace(0, 1, _POINTS))
     if (np.argsort(np.argsort(marker)) - (len(marker) - 1) / 2) @ log_odds < 0:
         values = values[::-1].copy()
-    features = projection.design.matrix(values[:, None])
+    features = projection.feature_map.matrix(values[:, None])
     return Marker(values, np.column_stack([features, np.ones(_POINTS)]))
 
 

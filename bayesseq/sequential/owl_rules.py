@@ -13,26 +13,16 @@ import numpy as np
 import xarray as xr
 
 from bayesseq.cohort.goals import Limit
-from bayesseq.dual import (
-    FPR,
-    REACH,
-    TPR,
-    Chains,
-    Layout,
-    Prices,
-    chain_batches,
-    prices_of,
-    solve,
-)
-from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, follow
+from bayesseq.dual import FPR, REACH, TPR, Chains, Layout, Prices, chain_batches, solve
+from bayesseq.evaluation.paths import ACTIONS, REFER, RULE_OUT, TEST, Paths, follow
 from bayesseq.features.basis import Basis
 from bayesseq.owl import check_gaps, solve_linear
 from bayesseq.posterior.draws import Arrays
-from bayesseq.sequential.pathway import Pathway, Subsets, step_draws
-from bayesseq.sequential.performance import rule_outcomes
+from bayesseq.sequential.pathway import Pathway, step_draws
 from bayesseq.sequential.programmes import Programmes
 from bayesseq.sequential.projection import Projection
 from bayesseq.sequential.risk import CompletedTable
+from bayesseq.sequential.subsets import Subsets
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.convergence import Convergence
 from bayesseq.support.labelled import over_draws
@@ -115,14 +105,13 @@ def gains_at(
     patient's stratum. The last step has only the decision to refer.
     """
     count = layout.nodes[step]
-    grid, (referring, testing) = probability(nodes[step, :count]), np.empty((2, len(risk)))
+    grid, own_losses = probability(nodes[step, :count]), np.empty((len(ACTIONS), len(risk)))
     stratum = layout.group[step, patients] * (layout.strata[step] > 1)
     for number in range(layout.strata[step]):
         own, states = stratum == number, slice(number * count, (number + 1) * count)
-        referring[own], testing[own] = (
-            np.interp(risk[own], grid, x) for x in losses[step, :, states]
-        )
-    gains = np.array([np.minimum(referring, testing), np.minimum(testing, 0) - referring])
+        own_losses[:, own] = [np.interp(risk[own], grid, x) for x in losses[step, :, states]]
+    out, test, refer = own_losses
+    gains = np.array([np.minimum(refer, test) - out, np.minimum(test, out) - refer])
     return gains if step < len(losses) - 1 else gains[1:]
 
 
@@ -133,8 +122,8 @@ def _standardisation(basis: Basis) -> Iterator[tuple[float, float]]:
         yield (scale.shares[level], 0.5) if scale.shares else (scale.centre, scale.spread)
 
 
-def scaled_prices(chains: Chains, problem: Programmes, limit: Limit, within: float = 0.0) -> Floats:
-    """The Lagrangian's prices of the outcomes, (draw, outcome), in units of the error rate.
+def scaled_prices(chains: Chains, problem: Programmes, limit: Limit, within: float = 0.0) -> Prices:
+    """The Lagrangian's prices, in units of the error rate.
 
     They are those of the most accurate rule within the limit or, with no limit, of the cheapest
     rule whose error is `within` that one's.
@@ -144,13 +133,13 @@ def scaled_prices(chains: Chains, problem: Programmes, limit: Limit, within: flo
     if limit == Limit() and within:
         program = problem.cheapest(limit)
         solution = problem.sweet_spot(chains, solution.outcomes[:, 0], within)
-    prices = prices_of(program, solution)[:, 0]
+    prices, of_groups = Prices.of(program, solution)
     # A limit that cannot be met has an enormous price, beside which the error counts for nothing.
-    highest = np.abs(prices).max(axis=1)
-    scale = np.maximum(prices @ problem.error_row, 1e-3 * highest)
+    highest = np.abs(prices).max(axis=2, keepdims=True)
+    scale = np.maximum(prices @ problem.error_row[:, None], 1e-3 * highest)
     # Any higher price of a test that nobody gets is as good, and leaves no sliver of a region.
-    prices[:, REACH:] += 1e3 * highest[:, None] * (solution.outcomes[:, 0, REACH:] < 1e-7)
-    return prices / scale[:, None]
+    prices[..., REACH:] += 1e3 * highest * (solution.outcomes[..., REACH:] < 1e-7)
+    return Prices(prices / scale, of_groups / scale)
 
 
 def _solve_block(
@@ -161,8 +150,8 @@ def _solve_block(
     results = []
     for batch, chains in chain_batches(log_odds, weights, layout):
         prices = scaled_prices(chains, problem, limit, within)
-        prices[:, TPR if problem.target.rules_out else FPR] *= 1 + _CAUTION
-        losses = Prices.of(prices, chains).action_losses(chains)
+        prices.outcomes[..., TPR if problem.target.rules_out else FPR] *= 1 + _CAUTION
+        losses = prices.action_losses(chains, problem.barred)
         for at, draw in enumerate(range(len(draws))[batch]):
             own = log_odds[:, draw], weights[draw].astype(float)
             results.append(_draw_rules(inputs, chains.log_odds[at], losses[at], *own))
@@ -187,13 +176,13 @@ def _draw_rules(
             slopes, intercepts = np.vstack([-slopes, slopes]), np.append(-intercepts, intercepts)
         rules[step, :, : features.shape[1]], rules[step, :, -1] = slopes, intercepts
         rule_out, refer = slopes @ features.T > -intercepts[:, None]
-        return np.where(refer, REFER, np.where(rule_out, RULE_OUT, TEST))
+        return np.select([refer, rule_out], [REFER, RULE_OUT], TEST)
 
     paths = follow(learn, steps, len(weights))
     # A step that nobody reaches gets the rules that everybody would want of it.
     for step in range(paths.step.max() + 1, steps):
         learn(step, everyone)
-    return rules, rule_outcomes(paths, steps, weights / weights.sum(), risks[-1]), gaps.max()
+    return rules, _outcomes(paths, steps, weights / weights.sum(), risks[-1]), gaps.max()
 
 
 def _classify(features: Floats, gains: Floats) -> tuple[Floats, Floats, float]:
@@ -211,3 +200,12 @@ def _classify(features: Floats, gains: Floats) -> tuple[Floats, Floats, float]:
     norm = np.linalg.norm(slopes, axis=1)
     norm[norm == 0] = 1.0
     return slopes / norm[:, None], intercepts / norm, float(gaps.max())
+
+
+def _outcomes(paths: Paths, steps: int, weights: Floats, risk: Floats) -> Floats:
+    """A rule's outcomes, ordered as the solver's, for `weights` that sum to 1."""
+    referred = weights * (paths.action == REFER)
+    prevalence, caught = weights @ risk, referred @ risk
+    reach = np.bincount(paths.step, weights, steps)[::-1].cumsum()[::-1][1:]
+    rates = (referred.sum() - caught) / (1 - prevalence), caught / prevalence, referred.sum()
+    return np.concatenate([rates, reach])

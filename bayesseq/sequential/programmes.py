@@ -7,7 +7,8 @@ import numpy as np
 from bayesseq.cohort import Study
 from bayesseq.cohort.goals import Limit, Target
 from bayesseq.dual import FPR, REACH, REFERRED, TPR, Chains, Program, Solution, solve
-from bayesseq.support.arrays import Floats
+from bayesseq.evaluation.paths import TEST
+from bayesseq.support.arrays import Bools, Floats
 
 __all__ = ["TIE_BREAK", "Programmes"]
 
@@ -23,7 +24,19 @@ class Programmes(NamedTuple):
     """
 
     study: Study
-    costs: Floats  # of the pathway's steps
+    floors: tuple[float, ...] = ()  # on the TPR of each of the chains' groups
+
+    @property
+    def costs(self) -> Floats:
+        """The cost of each step."""
+        return self.study.costs
+
+    @property
+    def barred(self) -> Bools:
+        """The actions that may not be taken, (step, action)."""
+        barred = np.array([(not step.rule_out, False, not step.refer) for step in self.study.steps])
+        barred[-1, TEST] = True
+        return barred
 
     @property
     def target(self) -> Target:
@@ -71,29 +84,30 @@ class Programmes(NamedTuple):
         """A limit of the same kind that binds no rule."""
         return Limit() if limit.reach is None else Limit(reach=(_UNLIMITED,) * len(limit.reach))
 
-    def bounds(self, limit: Limit, allowance: float | None = None) -> Floats:
-        """The bounds of `most_accurate`, at the target's allowance or another."""
-        allowance = self.target.allowance if allowance is None else allowance
-        return np.append(allowance - self.target.rules_out, self.limit_bounds(limit))
+    def bounds(self, limit: Limit, boldness: float = 1.0) -> Floats:
+        """The bounds of `most_accurate`, with every allowance of lapses times `boldness`."""
+        lapse = boldness * self.target.allowance - self.target.rules_out
+        floors = boldness * (1 - np.array(self.floors)) - 1
+        return np.concatenate([[lapse], self.limit_bounds(limit), floors])
 
     def most_accurate(self, limit: Limit) -> Program:
-        """The least error. Rows: lapse, limits."""
-        return Program(self.error_row + TIE_BREAK * self._effort, self._rows(limit))
+        """The least error. Rows: lapse, limits; then floors."""
+        return Program(self.error_row + TIE_BREAK * self.effort, self._rows(limit), self.barred)
 
     def cheapest(self, limit: Limit) -> Program:
-        """The least cost. Rows: lapse, limits, error."""
+        """The least cost. Rows: lapse, limits, error; then floors."""
         rows = np.vstack([self._rows(limit), self.error_row])
-        return Program(self._effort + TIE_BREAK * self.error_row, rows)
+        return Program(self.effort + TIE_BREAK * self.error_row, rows, self.barred)
 
     def sweet_spot(self, chains: Chains, best: Floats, within: float) -> Solution:
         """Each draw's cheapest rule whose error is `within` that of the outcomes `best`."""
-        bounds = np.tile(np.append(self.bounds(Limit()), within), (len(best), 1, 1))
-        bounds[:, 0, -1] += best @ self.error_row
+        bounds = np.tile(np.insert(self.bounds(Limit()), 2, within), (len(best), 1, 1))
+        bounds[:, 0, 2] += best @ self.error_row
         return solve(chains, self.cheapest(Limit()), bounds, described=0)
 
     @property
-    def _effort(self) -> Floats:
-        # Free tests count a little, so that they too are ordered only where they help.
+    def effort(self) -> Floats:
+        """Spending, in which free tests count a little, so that none is ordered for nothing."""
         return self.cost_row + (1e-3 * (self.costs[1:] == 0)) @ self.unit[REACH:]
 
     def _rows(self, limit: Limit) -> Floats:

@@ -5,11 +5,9 @@ every draw, and gives any subset or order of the tests without sampling again.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import expit, log_expit, logit
 
 from bayesseq.features.feature_map import FeatureMap
 from bayesseq.rules.stages.risk import Score
@@ -37,17 +35,19 @@ def histories(values: Floats, columns: Sequence[int]) -> Ints:
 
 
 class Projection:
-    """Penalised logistic regressions of draws' risks on one design, in one completed table.
+    """Penalised logistic regressions of draws' risks on one map's features, in one completed table.
 
     The posterior-mean risk is fitted once. That fit is the protocol's score, and its curvature
     whitens the features, so that each draw needs only a few conjugate-gradient steps from it.
     """
 
-    def __init__(self, table: CompletedTable, design: FeatureMap, columns: Sequence[int]) -> None:
-        self.table, self.design = table, design
+    def __init__(
+        self, table: CompletedTable, feature_map: FeatureMap, columns: Sequence[int]
+    ) -> None:
+        self.table, self.feature_map = table, feature_map
         base = table.cohort.weights
-        features = np.column_stack([design.matrix(table.values), np.ones(len(base))])
-        self._anchor, penalty, hessian = _fit_mean(features, table, design)
+        features = np.column_stack([feature_map.matrix(table.values), np.ones(len(base))])
+        self._anchor, penalty, hessian = _fit_mean(features, table, feature_map)
         self.log_odds = features @ self._anchor
         self._unwhiten = solve_triangular(
             np.linalg.cholesky(hessian), np.eye(len(hessian)), lower=True
@@ -66,27 +66,38 @@ class Projection:
     @property
     def score(self) -> Score:
         """The projection of the posterior-mean risk, as a function of a patient's columns."""
-        intercept, coefficients = self.design.on_terms(self._anchor[-1], self._anchor[:-1])
-        return Score(basis=self.design.basis, intercept=intercept, coefficients=tuple(coefficients))
+        intercept, coefficients = self.feature_map.on_terms(self._anchor[-1], self._anchor[:-1])
+        return Score(
+            basis=self.feature_map.basis, intercept=intercept, coefficients=tuple(coefficients)
+        )
 
-    @cached_property
-    def held_out_shift(self) -> Floats:
-        """How each patient's `score` would move had they been left out of model and projection."""
+    def shifts(self) -> tuple[Floats, Floats]:
+        """How each patient's `score` would move had they been left out of model and projection.
+
+        Returns the whole move, and the part of it that changes their rank. A cut-off is placed
+        among the patients, so it follows any change in the score's level or scale.
+        """
         table, base = self.table, self.table.cohort.weights
         log_odds, mu = table.deviations
+        fitted = probability(self.log_odds)
+        slope = fitted * (1 - fitted)
         projected = (mu * base.astype(np.float32)) @ self._whitened @ self._whitened.T
-        own_outcome = self._rare * (projected * log_odds).mean(axis=0) * table.influence
-        own_tests = self._self_effect * base * (table.mean_risk - probability(self.log_odds))
-        return -own_outcome - own_tests
 
-    @cached_property
-    def chance_uninformative(self) -> float:
-        """The weight of "these columns say nothing", by how well they predict held-out outcomes."""
-        outcome, offset = self.table.cohort.outcome.values, self.table.cohort.offset
-        held_out = self.log_odds + self.held_out_shift - offset
-        constant = logit((outcome.sum() - outcome + 0.5) / len(outcome))
-        gain = log_expit((2 * outcome - 1) * np.array([held_out, constant])).sum(axis=1) @ [1, -1]
-        return float(expit(-gain))
+        def by_own_outcome(deviations: Floats) -> Floats:
+            return self._rare * (deviations * log_odds).mean(axis=0) * table.influence
+
+        # First the outcome leaves the model, and then the row leaves the projection.
+        whole = by_own_outcome(projected)
+        unexplained = base * (table.mean_risk - by_own_outcome(mu) - fitted + slope * whole)
+
+        variance = base * slope
+        line = np.array(
+            [np.ones(len(base)), self.log_odds - variance @ self.log_odds / variance.sum()]
+        )
+        line /= np.sqrt(line**2 @ variance + 1e-12)[:, None]
+        in_rank = by_own_outcome(projected - projected @ (line * variance).T @ line)
+        own_row = np.maximum(self._self_effect - (line**2).sum(axis=0), 0)
+        return -whole - self._self_effect * unexplained, -in_rank - own_row * unexplained
 
     def project(self, mu: Floats, weights: Floats, *, held_out: bool) -> tuple[Floats, Floats]:
         """Regress risks `mu` under `weights`, both (draw, patient).
@@ -126,7 +137,7 @@ class Projection:
 
 
 def _fit_mean(
-    features: Floats, table: CompletedTable, design: FeatureMap
+    features: Floats, table: CompletedTable, feature_map: FeatureMap
 ) -> tuple[Floats, Floats, Floats]:
     """Fit the posterior-mean risk; return coefficients, penalties and the penalised Hessian.
 
@@ -135,9 +146,9 @@ def _fit_mean(
     """
     base, target = table.cohort.weights, table.mean_risk
     moves = (table.deviations[1][:32] * base) @ features
-    kinds, kind = np.unique(design.kinds(), return_inverse=True)
+    kinds, kind = np.unique(feature_map.kinds(), return_inverse=True)
     coefficients: Floats = np.zeros(features.shape[1])
-    penalty = np.append(0.1 / design.amplitude**2, _LIGHTEST_PENALTY)
+    penalty = np.append(0.1 / feature_map.amplitude**2, _LIGHTEST_PENALTY)
     information = None
     for iteration in range(40):
         if iteration < 6 or iteration % 4 == 0:
@@ -157,7 +168,7 @@ def _fit_mean(
             freedom = max(1 - determined.sum() / len(base), 0.1)
             noise = residual @ residual / variance.sum() / freedom
             squares = (coefficients**2 + np.mean((moves @ inverse) ** 2, axis=0))[:-1]
-            signal = np.bincount(kind, squares / design.amplitude**2, len(kinds))
+            signal = np.bincount(kind, squares / feature_map.amplitude**2, len(kinds))
             ratio = noise * np.bincount(kind, determined, len(kinds)) / (signal + 1e-12)
-            penalty[:-1] = np.clip(ratio[kind] / design.amplitude**2, _LIGHTEST_PENALTY, 1e9)
+            penalty[:-1] = np.clip(ratio[kind] / feature_map.amplitude**2, _LIGHTEST_PENALTY, 1e9)
     return coefficients, penalty, hessian

@@ -33,6 +33,11 @@ class RiskDraws(Draws[Cohort]):
         return slice(table * len(self.cohort), (table + 1) * len(self.cohort))
 
     @cached_property
+    def freedom(self) -> float:
+        """The model's effective number of parameters."""
+        return float(self.table(0).leverage.sum())
+
+    @cached_property
     def _kept(self) -> list["CompletedTable"]:
         keep = len(self.tables) == 1 or len(self.tables) * len(self.cohort) <= _KEPT_ROWS
         return [CompletedTable(self, number) for number in self.tables] if keep else []
@@ -81,11 +86,18 @@ class CompletedTable:
         return log_odds - log_odds.mean(axis=0), mu - mu.mean(axis=0)
 
     @cached_property
+    def leverage(self) -> Floats:
+        """How far each patient's risk follows their own outcome."""
+        odds, (log_odds, mu) = np.exp(self.cohort.offset), self.deviations
+        rescaling = odds / (1 + (odds - 1) * self._sample_risk) ** 2
+        return np.clip((log_odds * mu).mean(axis=0) / rescaling, 0, 0.9)
+
+    @cached_property
     def influence(self) -> Floats:
         """Times a quantity's covariance with a patient's log-odds: what their outcome moved it."""
-        odds = np.exp(self.cohort.offset)
-        in_sample = self.mean_risk / (self.mean_risk + odds * (1 - self.mean_risk))
-        log_odds, mu = self.deviations
-        rescaling = odds / (1 + (odds - 1) * in_sample) ** 2
-        leverage = np.clip((log_odds * mu).mean(axis=0) / rescaling, 0, 0.9)
-        return (self.cohort.outcome.values - in_sample) / (1 - leverage)
+        return (self.cohort.outcome.values - self._sample_risk) / (1 - self.leverage)
+
+    @property
+    def _sample_risk(self) -> Floats:
+        """The `mean_risk` before any correction for prevalence."""
+        return self.mean_risk / (self.mean_risk + np.exp(self.cohort.offset) * (1 - self.mean_risk))

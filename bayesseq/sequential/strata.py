@@ -10,9 +10,9 @@ from bayesseq.features.feature_map import FeatureMap
 from bayesseq.rules.stages.risk import Score, Strata, risk_powers
 from bayesseq.support.arrays import Floats
 
-__all__ = ["find_strata"]
+__all__ = ["MOST_STRATA", "find_strata"]
 
-_STRATA = 3
+MOST_STRATA = 3
 _MIN_PATIENTS = 30  # in a stratum
 _MIN_SHARE = 0.05
 _MIN_EXPLAINED = 0.1  # of the variance that the risk leaves, on held-out patients
@@ -21,15 +21,15 @@ _MOST_ROWS = 20_000
 
 
 def find_strata(
-    design: FeatureMap, values: Floats, log_odds: Floats, later: Floats
+    feature_map: FeatureMap, values: Floats, log_odds: Floats, later: Floats
 ) -> Strata | None:
     """Stratify on the expected size of the move from `log_odds` to `later`, (step, patient)."""
     rows = slice(None, None, -(-len(values) // _MOST_ROWS))
     values, log_odds, later = values[rows], log_odds[rows], later[:, rows]
-    if len(values) < _STRATA * _MIN_PATIENTS or not len(design.block):
+    if len(values) < MOST_STRATA * _MIN_PATIENTS or not len(feature_map.block):
         return None
     move = np.abs(np.clip(later, -5, 5) - np.clip(log_odds, -5, 5)).mean(axis=0)
-    both = np.column_stack([design.matrix(values) * design.amplitude, move])
+    both = np.column_stack([feature_map.matrix(values) * feature_map.amplitude, move])
     powers = risk_powers(log_odds)
     on_risk = np.linalg.lstsq(powers, both, rcond=1e-8)[0]
     both -= powers @ on_risk
@@ -41,9 +41,9 @@ def find_strata(
         return None
     if not (edges := _gaps(spread)):
         return None
-    intercept, on_terms = design.on_terms(0.0, coefficients * design.amplitude)
+    intercept, on_terms = feature_map.on_terms(0.0, coefficients * feature_map.amplitude)
     return Strata(
-        score=Score(basis=design.basis, intercept=intercept, coefficients=tuple(on_terms)),
+        score=Score(basis=feature_map.basis, intercept=intercept, coefficients=tuple(on_terms)),
         powers=tuple(-on_risk[:, :-1] @ coefficients),
         edges=edges,
     )
@@ -66,7 +66,7 @@ def _gaps(spread: Floats) -> tuple[float, ...]:
     """Edges between clusters (k-means), which fall between subgroups where quantiles would not."""
     least = max(_MIN_PATIENTS, _MIN_SHARE * len(spread))
     low, high = np.quantile(spread, [0.05, 0.95])
-    for count in range(_STRATA, 1, -1):
+    for count in range(MOST_STRATA, 1, -1):
         centres = np.linspace(low, high, count)
         for _ in range(20):
             edges = (centres[1:] + centres[:-1]) / 2

@@ -8,6 +8,7 @@ MAX_TABLE_COLUMNS = 20_000
 MAX_COLUMNS = 200
 MAX_LEVELS = 50
 MAX_STEPS = 8
+MAX_CELLS_WITH_FLOORS = 16  # each has its own states, and a front's time grows with their square
 MIN_PREVALENCE = 0.001  # of either outcome; rarer risks fall off the end of the solver's grid
 MAX_FILE_BYTES = 2_000_000_000
 MAX_WORKBOOK_BYTES = 200_000_000

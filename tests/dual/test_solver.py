@@ -50,7 +50,7 @@ def program(steps, by_reach, referral=0.0):
     )
 
 
-def highs(chain, problem, bounds):
+def highs(chain, problem, bounds, floors=()):
     """The same optimum as a flow problem: the mass referred and tested at every state."""
     risk, start, transition = chain.risk[0], chain.mass[0, 0], chain.transition[0]
     steps, states = risk.shape
@@ -67,7 +67,20 @@ def highs(chain, problem, bounds):
     outcomes = outcomes.reshape(len(outcomes), -1)
     supply = np.concatenate([start, np.zeros((steps - 1) * states)])
     rows = np.vstack([problem.rows @ outcomes, flow.reshape(steps * states, -1)])
-    return linprog(outcomes[FPR], rows, np.concatenate([bounds, supply]), method="highs")
+    bounds = np.concatenate([bounds, supply])
+    for members, floor in zip(chain.members, floors, strict=True):
+        caught = np.stack([members * risk, 0 * risk], axis=1) / (start @ (members[0] * risk[0]))
+        rows, bounds = np.vstack([rows, -caught.ravel()]), np.append(bounds, -floor)
+    most = np.full((steps, 2, states), np.inf)
+    if problem.barred is not None:
+        most[problem.barred[:, 2], 0] = 0
+        if problem.barred[0, 0]:  # everyone is referred or tested
+            rows, bounds = (
+                np.vstack([rows, -flow[0].reshape(states, -1)]),
+                np.append(bounds, -start),
+            )
+    limits = np.column_stack([np.zeros(most.size), most.ravel()])
+    return linprog(outcomes[FPR], rows, bounds, bounds=limits, method="highs")
 
 
 def neyman_pearson(risk, mass, tpr):
@@ -162,8 +175,32 @@ def test_cutoffs_send_on_the_share_that_the_solution_does():
 
 def test_barred_actions_are_not_taken():
     chain, _ = gaussian_chain()
-    barred = np.zeros((2, 3, 64), dtype=bool)
-    barred[0, [0, 2]] = True
-    solution = solve(chain, program(2, True), np.array([[-0.9, 0.5]]), barred=barred)
+    barred = np.array([[True, False, True], [False, True, False]])
+    solution = solve(chain, program(2, True)._replace(barred=barred), np.array([[-0.9, 0.5]]))
     assert solution.outcomes[0, 0, REACH] == pytest.approx(1)
     assert solution.violation[0, 0] == pytest.approx(0.5)
+
+
+@given(
+    st.integers(0, 10_000), st.integers(1, 4), st.floats(0.02, 0.6), st.sampled_from([None, 0, 2])
+)
+def test_floors_within_groups_and_barred_verdicts_match_highs(seed, steps, spending, verdict):
+    """Two groups are two chains side by side, so each is a block of one flow problem."""
+    parts = [random_chain(seed + k, steps, ties=False) for k in range(2)]
+    risk, mass = (np.concatenate([getattr(p, n) for p in parts], axis=2) for n in ("risk", "mass"))
+    transition = np.zeros((1, steps - 1, 16, 16))
+    transition[..., :8, :8], transition[..., 8:, 8:] = (part.transition for part in parts)
+    members = np.tile(np.eye(2, dtype=bool).repeat(8, axis=1)[:, None], (1, steps, 1))
+    sizes = np.full(steps, 8), np.full(steps, 2)
+    chain = Chains(*sizes, parts[0].log_odds, risk, mass / 2, transition, members)
+    barred = np.zeros((steps, 3), dtype=bool)
+    if verdict is not None and steps > 1:
+        barred[0, verdict] = True
+    problem, floors = program(steps, False)._replace(barred=barred), np.array([0.95, 0.6])
+    bounds = np.array([-0.8, spending])
+    solution = solve(chain, problem, np.append(bounds, -floors)[None])
+    expected = highs(chain, problem, bounds, floors)
+    assert solution.gap[0, 0] < 1e-8
+    assert (solution.violation[0, 0] < 1e-6) == expected.success
+    if expected.success:
+        assert solution.outcomes[0, 0, FPR] == pytest.approx(expected.fun, abs=2e-5)

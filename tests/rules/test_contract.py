@@ -212,7 +212,7 @@ class Case(NamedTuple):
 def fitted(spec, kind, **options):
     def make(request):
         rule = request.getfixturevalue("uncertain_fit")(spec, clinic(600, 1)).protocol(**options)
-        return Case(rule, clinic(3000, 2), kind, rounded=options.get("form") != "scorecard")
+        return Case(rule, clinic(3000, 2), kind, rounded=False)
 
     return make
 
@@ -271,6 +271,20 @@ CASES = {
         study("grade", "a b c"), "lottery number", max_reach={"Second": 0.2}, lottery=True
     ),
     "rule-in": fitted(study("a", "b grade", max_fpr=0.1), "at most 10%", budget=60),
+    "floors": fitted(
+        study("a age grade", "b c", min_tpr_by={"grade": 0.7}),
+        "grade is low and the risk",
+        budget=60,
+    ),
+    "another order": fitted(
+        study("a", "b grade", "c"), "1. Third.*2. First", order=["Third", "First"], budget=1005
+    ),
+    "scorecard with floors": fitted(
+        study("a grade", "b", min_tpr_by={"grade": 0.7}),
+        "grade is low and",
+        budget=60,
+        form="scorecard",
+    ),
     "unused test": fitted(study("a", "b grade", "noise"), "Never ordered: Third", budget=70),
     "scorecard": fitted(
         study("a age grade", "b scan"), r"score = .*\(if grade is", budget=50, form="scorecard"

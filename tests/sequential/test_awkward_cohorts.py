@@ -84,15 +84,16 @@ def test_a_code_for_missing_does_not_rule_a_patient_out_in_silence(known_fit, li
 
 
 def test_a_rule_that_goes_against_the_risk_says_so(known_fit):
-    table = patients(4000, recorded=lambda x: 1.5 * (x > 0), intercept=-2.6)
-    fit = known_fit(study_of(min_tpr=0.94), table, draws=50)
-    remarked = []
-    for budget in (35, 45, 130):
-        protocol = fit.protocol(budget=budget)
+    def recorded(x):
+        return np.column_stack([0.5 * (x[:, 0] > 0.5), 2 * x[:, 1:]])
+
+    # The budget can test only those with a positive first test, who hold 52% of the cases.
+    table, remarked = patients(3000, recorded=recorded, intercept=-2.6), []
+    for min_tpr in (0.42, 0.48):
+        protocol = known_fit(study_of(min_tpr=min_tpr), table, draws=50).protocol(budget=22)
         risk = protocol.decide(table).groupby("action").risk
-        inverted = risk.max().get("rule_out", 0) > risk.min()["refer"]
         remarked.append("rules out others at" in " ".join(protocol.notes))
-        assert remarked[-1] == inverted
+        assert remarked[-1] == (risk.max()["rule_out"] > risk.min()["refer"])
     assert any(remarked)
 
 
@@ -116,8 +117,10 @@ class TestPrintedRule:
         for budget in (20, 30, 40):
             protocol = fit.protocol(budget=budget)
             text = " ".join(str(protocol).split())
-            low, high = map(float, re.findall(r"a is (?:below|above) ([\d.]+\d)", text))
-            printed = np.select([a < low, a > high], ["rule_out", "refer"], "test")
+            low, high = map(
+                float, re.search(r"below (\d+); refer if a is (\d+) or more", text).groups()
+            )
+            printed = np.select([a < low, a >= high], ["rule_out", "refer"], "test")
             assert protocol.decide(pd.DataFrame({"a": a})).action.tolist() == printed.tolist()
 
     def test_a_scorecards_levels_are_not_mistaken_for_lottery_numbers(self, known_fit):

@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 
 import bayesseq as bs
 from bayesseq.cohort.goals import Limit
-from bayesseq.dual import Prices, solve
+from bayesseq.dual import solve
 from bayesseq.sequential.owl_rules import scaled_prices
 
 pytestmark = pytest.mark.filterwarnings("ignore:NOT CONVERGED")  # these few draws are independent
@@ -30,10 +30,9 @@ def test_backward_induction_gives_the_solver_s_lagrangian(demo_fit):
     chain, problem = demo_fit.pathway.mean_chain[0], demo_fit.pathway.problem
     limit = Limit(1000)
     prices = scaled_prices(chain, problem, limit)
-    referring, testing = np.moveaxis(Prices.of(prices, chain).action_losses(chain), 2, 0)
-    least = chain.mass[0, 0] @ np.minimum(np.minimum(referring, testing), 0)[0, 0]
+    least = chain.mass[0, 0] @ prices.action_losses(chain, problem.barred)[0, 0].min(axis=0)
     best = solve(chain, problem.most_accurate(limit), problem.bounds(limit)[None])
-    assert least == pytest.approx(best.outcomes[0, 0] @ prices[0], abs=1e-7)
+    assert least == pytest.approx(best.outcomes[0, 0] @ prices.outcomes[0, 0], abs=1e-7)
 
 
 @pytest.mark.parametrize(

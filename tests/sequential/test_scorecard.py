@@ -11,9 +11,8 @@ from scipy.special import expit
 
 import bayesseq as bs
 from bayesseq.evaluation.paths import RULE_OUT, TEST
-from bayesseq.rules.stages.points import Card, Points
 from bayesseq.rules.words.regions import conditions, formula
-from bayesseq.sequential.adoption.scorecard.points import round_cut
+from bayesseq.sequential.adoption.learner import round_cuts
 
 SAVED = Path(__file__).parents[1] / "saved"
 
@@ -185,14 +184,13 @@ def test_levels_and_a_lottery_fit_on_a_card():
     assert cost == pytest.approx(30, abs=4)
 
 
-@given(st.floats(-3, 3), st.integers(-8, 8))
-def test_a_round_cut_off_moves_few_patients_in_any_units(log_odds, power):
+@given(st.integers(-8, 8), st.integers(0, 100))
+def test_cut_offs_are_round_and_evenly_spread_in_any_units(power, seed):
     unit = 10.0**power
-    card = Card(points=(Points(column=0, per_unit=1),), scores=(0, unit), log_odds=(0, 1))
-    scores = np.sort(np.random.default_rng(0).normal(0, unit, 1000))
-    cut = round_cut(card, log_odds, scores)
-    assert abs(np.mean(scores < cut) - np.mean(scores < log_odds * unit)) < 0.005
-    assert cut / unit == pytest.approx(round(cut / unit, 3))
+    scores = np.random.default_rng(seed).normal(0, unit, 1000)
+    cuts = round_cuts(scores, np.ones(1000), 50)
+    assert np.bincount(np.searchsorted(cuts, scores, "right")).max() <= 2 * 1000 / 49 + 1
+    assert cuts / unit == pytest.approx((cuts / unit).round(2))
 
 
 def test_it_is_saved_whole_and_compared_leave_one_out(demo_fit, card, tmp_path):

@@ -66,26 +66,14 @@ def test_the_fixture_has_the_spread_of_the_fisher_information(fits):
     np.testing.assert_allclose(width(draws), expected, rtol=0.12)
 
 
-def rate_width(table, referred, cases):
-    """The delta-method width for the share of cases, or of controls, whom a fixed rule refers.
-
-    The variance has a part from the coefficients and a part from the mix of patients.
-    """
-    x, risk, covariance = log_odds_covariance(table)
-    member = risk if cases else 1 - risk
-    excess = (referred - np.average(referred, weights=member)) / member.sum()
-    gradient = (excess * risk * (1 - risk)) @ x
-    return WIDTH_IN_SDS * np.sqrt(gradient @ covariance @ gradient + np.sum((excess * member) ** 2))
-
-
 @pytest.mark.parametrize("size", [SMALL, LARGE])
-def test_a_protocols_intervals_have_the_delta_methods_width(protocols, size):
+def test_a_protocols_intervals_have_the_width_of_its_counts(protocols, size):
     table, protocol = cohort(size), protocols[size]
     decided = protocol.decide(table)
     referred = (decided["action"] == "refer").to_numpy()
     expected = {
-        "tpr": rate_width(table, referred, cases=True),
-        "fpr": rate_width(table, referred, cases=False),
+        "tpr": WIDTH_IN_SDS * stats.sem(referred[table["y"] == 1]),
+        "fpr": WIDTH_IN_SDS * stats.sem(referred[table["y"] == 0]),
         "expected_cost": WIDTH_IN_SDS * decided["cost_so_far"].sem(),
         "prevalence": WIDTH_IN_SDS * table["y"].sem(),
     }

@@ -40,7 +40,7 @@ _WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
 _TYPED_FORMATS: dict[str, Callable[[Path], pd.DataFrame]] = {
     ".parquet": _read_parquet,
     ".pq": _read_parquet,
-    ".dta": pd.read_stata,
+    ".dta": partial(pd.read_stata, order_categoricals=False),  # labels need not be in order
     ".sav": pd.read_spss,
     ".zsav": pd.read_spss,
     ".sas7bdat": partial(pd.read_sas, format="sas7bdat", encoding="infer"),

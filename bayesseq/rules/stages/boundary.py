@@ -150,13 +150,13 @@ class Boundary(Stage):
 
     def in_own_units(self) -> tuple[float, pd.Series]:
         """A linear score's intercept, and its slope for each unit of a column or for a level."""
-        origin = np.array([[-1.0 if column.levels else 0.0 for column in self.basis.columns]])
+        origin = np.array([[-1.0 if column.nominal else 0.0 for column in self.basis.columns]])
         probes = np.repeat(origin, len(self.basis.terms) + 1, axis=0)
         steps = [self.basis.scales[column].spread for ((column, _),) in self.basis.terms]
         for probe, ((column, order),), step in zip(
             probes[1:], self.basis.terms, steps, strict=True
         ):
-            probe[column] = order if self.basis.columns[column].levels else step
+            probe[column] = order if self.basis.columns[column].nominal else step
         features = self.basis.features(probes)
         slopes = np.diag(features[1:] - features[0]) / steps * self.weights * self.slopes
         return float(self.score(origin)[0]), pd.Series(slopes, self.basis.names(), name="slope")

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import model_validator
 
 from bayesseq.cohort import Column
-from bayesseq.rules.stages.bands import Bands
-from bayesseq.rules.stages.stage import End, Item, Region, Span, Stage
+from bayesseq.rules.stages.bands import BandedStage, Bands
+from bayesseq.rules.stages.stage import End, Item, Region, Span
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.logistic import probability
 from bayesseq.support.records import Part
@@ -57,10 +57,6 @@ class Card(Part):
         """The log-odds of the outcome at these scores."""
         return _broken_line(scores, self.scores, self.log_odds)
 
-    def to_scores(self, log_odds: Floats) -> Floats:
-        """The inverse of `to_log_odds`."""
-        return _broken_line(log_odds, self.log_odds, self.scores)
-
     @property
     def whole(self) -> bool:
         """Whether every score is a whole number."""
@@ -73,34 +69,25 @@ def _broken_line(at: Floats, x: Sequence[float], y: Sequence[float]) -> Floats:
     return np.interp(at, x, y) + beyond * (y[-1] - y[0]) / (x[-1] - x[0])
 
 
-class CardStage(Stage):
+class CardStage(BandedStage):
     """Cut-offs on a card's score. A score equal to a cut-off belongs to the band above it."""
 
     on_paper = True
 
     kind: Literal["card"] = "card"
     card: Card
-    bands: Bands
 
     def act(self, values: Floats, lottery: Floats | None = None) -> tuple[Ints, Floats]:
         card, score = self.card, self.card(values)
         log_odds = card.to_log_odds(score) if card.points else score * np.nan
-        return self.bands(np.nextafter(score, np.inf), lottery), probability(log_odds)
+        return self._apply(np.nextafter(score, np.inf), values, 0, lottery), probability(log_odds)
 
     @property
     def used(self) -> list[int]:
-        return [points.column for points in self.card.points]
+        return sorted({*self.by, *(points.column for points in self.card.points)})
 
     def fits(self, columns: Sequence[Column]) -> bool:
-        return all(points.fits(columns) for points in self.card.points)
-
-    @property
-    def uses_lottery(self) -> bool:
-        return any(self.bands.tested)
-
-    def regions(self, columns: Sequence[Column]) -> list[Region]:
-        """By the score; or, for a card of one column, in that column's own terms."""
-        return list(self._regions(self.bands, columns))
+        return super().fits(columns) and all(points.fits(columns) for points in self.card.points)
 
     def items(self, columns: Sequence[Column]) -> list[Item]:
         if len(self.card.points) < 2:
@@ -117,6 +104,7 @@ class CardStage(Stage):
         ]
 
     def _regions(self, bands: Bands, columns: Sequence[Column]) -> Iterator[Region]:
+        """By the score; or, for a card of one column, in that column's own terms."""
         only = self.card.points[0] if len(self.card.points) == 1 else None
         if only and only.by_level:
             yield from bands.by_level(columns[only.column], np.nextafter(only.by_level, np.inf))

@@ -1,6 +1,6 @@
 """A stage that cuts on the estimated risk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Literal, Self
 
@@ -9,14 +9,16 @@ from pydantic import model_validator
 
 from bayesseq.cohort import Column
 from bayesseq.features.basis import Basis
-from bayesseq.rules.stages.bands import Bands, apply_bands
-from bayesseq.rules.stages.stage import End, Region, Span, Stage
+from bayesseq.rules.stages.bands import BandedStage, Bands
+from bayesseq.rules.stages.stage import End, Region, Span
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.logistic import probability
 from bayesseq.support.records import Part
 
-__all__ = ["RiskStage", "Score", "Strata", "risk_powers"]
+__all__ = ["ON_A_CUT", "RiskStage", "Score", "Strata", "risk_powers"]
 
+ON_A_CUT = 1e-9
+"""A cut this near the log-odds of a marker's value stands for a cut-off at that very value."""
 _FURTHEST = 1e9  # standard deviations from a marker's mean at which a cut-off is looked for
 
 
@@ -32,6 +34,10 @@ class Score(Part):
         if len(self.coefficients) != len(self.basis.terms):
             raise ValueError("there must be one coefficient for each term")
         return self
+
+    def select(self, columns: Sequence[int]) -> Self:
+        """The same score of a table of just these columns, among which are all that it uses."""
+        return self.model_copy(update={"basis": self.basis.select(columns)})
 
     def __call__(self, values: Floats) -> Floats:
         return self.intercept + self.basis.combine(values, np.array(self.coefficients))
@@ -54,32 +60,34 @@ class Strata(Part):
         return np.searchsorted(self.edges, spread)
 
 
-class RiskStage(Stage):
-    """Cut-offs on the estimated risk, one set for each stratum."""
+class RiskStage(BandedStage):
+    """Cut-offs on the estimated risk."""
 
     kind: Literal["risk"] = "risk"
     score: Score
     strata: Strata | None = None
-    bands: tuple[Bands, ...]
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if len(self.bands) != (len(self.strata.edges) + 1 if self.strata else 1):
-            raise ValueError("there must be one set of bands for each stratum")
-        return self
+    @property
+    def strata_count(self) -> int:
+        return len(self.strata.edges) + 1 if self.strata else 1
 
     def act(self, values: Floats, lottery: Floats | None = None) -> tuple[Ints, Floats]:
         log_odds = self.score(values)
-        stratum = self.strata(values, log_odds) if self.strata else None
-        return apply_bands(self.bands, log_odds, stratum, lottery), probability(log_odds)
+        stratum = self.strata(values, log_odds) if self.strata else 0
+        return self._apply(log_odds, values, stratum, lottery), probability(log_odds)
 
     @property
     def used(self) -> list[int]:
-        return sorted({factor.column for term in self.score.basis.terms for factor in term})
+        scores = [self.score, *([self.strata.score] if self.strata else [])]
+        return sorted(
+            {*self.by, *(f.column for s in scores for term in s.basis.terms for f in term)}
+        )
 
     def fits(self, columns: Sequence[Column]) -> bool:
         own = self.score.basis.columns
-        return all(at < len(columns) and own[at] == columns[at] for at in self.used)
+        return super().fits(columns) and all(
+            own[at : at + 1] == tuple(columns[at : at + 1]) != () for at in self.used
+        )
 
     @property
     def usual_ranges(self) -> list[tuple[float, float]]:
@@ -90,22 +98,13 @@ class RiskStage(Stage):
             for s in self.score.basis.scales
         ]
 
-    @property
-    def uses_lottery(self) -> bool:
-        return any(any(bands.tested) for bands in self.bands)
-
-    def regions(self, columns: Sequence[Column]) -> list[Region]:
+    def _regions(self, bands: Bands, columns: Sequence[Column]) -> Iterable[Region]:
         """By the risk; or, if a single column is known so far, in that column's own terms."""
-        if len(columns) > 1 or self.strata:
-            return [
-                region._replace(subgroup=number if self.strata else None)
-                for number, bands in enumerate(self.bands, 1)
-                for region in _by_risk(bands)
-            ]
-        (column,), (bands,) = columns, self.bands
-        if column.levels:
-            return bands.by_level(column, self.score(np.arange(len(column.levels))[:, None] * 1.0))
-        return _by_marker(column.name, self.score, bands)
+        if len(columns) > 1 or self.strata or self.by:
+            return _by_risk(bands)
+        if levels := columns[0].levels:
+            return bands.by_level(columns[0], self.score(np.arange(len(levels))[:, None] * 1.0))
+        return _by_marker(columns[0].name, self.score, bands)
 
 
 def _by_risk(bands: Bands) -> Iterator[Region]:
@@ -129,18 +128,32 @@ def _by_marker(name: str, score: Score, bands: Bands) -> list[Region]:
         left, right = np.where(same, middle, left), np.where(same, right, middle)
     edges = np.array([grid[0], *np.sort(right), grid[-1]])
     found = np.searchsorted(cuts, score((edges[1:, None] + edges[:-1, None]) / 2))
-    printed = [End(-np.inf), *(End(_significant(edge)) for edge in edges[1:-1]), End(np.inf)]
+    starts, stops = [End(-np.inf)], []
+    for edge, above in zip(edges[1:-1], found[1:], strict=True):
+        value, exact = _printed(edge, score, cuts)
+        goes_above = np.searchsorted(cuts, score(np.array([[value]]))[0]) == above
+        stops.append(End(value, exact and not goes_above))
+        starts.append(End(value, exact and goes_above))
     return [
         region
-        for band, (low, high) in zip(found.tolist(), pairwise(printed), strict=True)
+        for band, low, high in zip(found.tolist(), starts, [*stops, End(np.inf)], strict=True)
         for region in bands.regions(band, Span(name, low, high))
     ]
 
 
-def _significant(value: float) -> float:
-    """Four digits or more, never rounded onto a plainer number, which patients may well have."""
-    for digits in range(4, 11):
-        text = np.format_float_positional(value, digits, fractional=False, trim="-")
+def _printed(edge: float, score: Score, cuts: Floats) -> tuple[float, bool]:
+    """The round value that a cut stands for, and True; or else the `edge` to four digits or more.
+
+    An inexact edge is never rounded onto a plainer number, which patients may well have.
+    """
+    texts = [np.format_float_positional(edge, d, fractional=False, trim="-") for d in range(1, 13)]
+    values = np.array([0.0, *map(float, texts)])
+    on_a_cut = np.abs(score(values[:, None])[:, None] - cuts).min(axis=1) < 2 * ON_A_CUT
+    scale = score.basis.scales[0]  # where the score is flat, distant values are on the cut too
+    near = np.abs(values - edge) < 1e-4 * np.ptp(scale.knots or [0, scale.spread])
+    if (exact := values[:9][(on_a_cut & near)[:9]]).size:
+        return float(exact[0]), True
+    for digits, text in enumerate(texts[3:], 4):
         if "." in text and len(text.lstrip("-0.").replace(".", "")) == digits:
             break
-    return float(text)
+    return float(text), False

@@ -24,6 +24,8 @@ def aim(definition: Definition) -> str:
     if study.target.rules_out:
         floor = 100 * (1 - study.target.allowance)
         goal = f"Fewest needless referrals with sensitivity of at least {floor:g}%"
+        for column, least in study.min_tpr_by.items():
+            goal += f", and {100 * least:g}% at each level of {column}"
     else:
         ceiling = 100 * study.target.allowance
         goal = f"Most cases found with a false-positive rate of at most {ceiling:g}%"
@@ -58,7 +60,7 @@ def describe(definition: Definition, ci_prob: float) -> str:
     shares = [""] * used
     if definition.fitted:
         reach = np.reshape(definition.draws["reach"], (len(definition.draws["tpr"]), -1))
-        shares = [f" ({share:.0%} of patients)" for share in (1.0, *reach.mean(axis=0))]
+        shares = [f" ({_share(share)} of patients)" for share in (1.0, *reach.mean(axis=0))]
     lines = [
         f"{step + 1}. {study.steps[step].name}{shares[step]}: {_worked(definition, step)}"
         for step in range(used)
@@ -76,6 +78,10 @@ def describe(definition: Definition, ci_prob: float) -> str:
         *(_expectations(definition, ci_prob) if definition.fitted else ()),
     ]
     return "\n\n".join("\n".join(paragraph) for paragraph in paragraphs)
+
+
+def _share(value: float) -> str:
+    return "under 1%" if value < 0.005 else f"{value:.0%}"
 
 
 def _worked(definition: Definition, step: int) -> str:

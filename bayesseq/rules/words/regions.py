@@ -7,9 +7,9 @@ import numpy as np
 from bayesseq.rules.stages.stage import Among, Item, Region, Span
 from bayesseq.support.formats import exactly, percent
 
-__all__ = ["conditions", "formula"]
+__all__ = ["conditions", "formula", "values_in_words"]
 
-_ALWAYS = "always"
+_ALWAYS, _ANYTHING = "always", "anything"
 _OTHERWISE = "no other rule applies"
 
 
@@ -40,7 +40,7 @@ def _any_of(regions: Sequence[Region], lottery: bool) -> str:
         return _OTHERWISE
     subjects = {tuple(each.subject for each in region.conditions) for region in regions}
     if len(subjects) == 1 and len(regions[0].conditions) == 1 and not lottery:
-        values = (_values(region.conditions[0]) + _proviso(region) for region in regions)
+        values = (values_in_words(region.conditions[0]) + _proviso(region) for region in regions)
         text = f"{regions[0].conditions[0].subject} is {' or '.join(values)}"
     else:
         # Beside lottery numbers, "or 1" could be taken for one of them.
@@ -49,7 +49,10 @@ def _any_of(regions: Sequence[Region], lottery: bool) -> str:
 
 
 def _all_of(region: Region) -> str:
-    parts = (f"{each.subject} is {_values(each)}" for each in region.conditions)
+    telling = [
+        each for each in region.conditions if values_in_words(each) != _ANYTHING
+    ] or region.conditions
+    parts = (f"{each.subject} is {values_in_words(each)}" for each in telling)
     return " and ".join(parts) + _proviso(region)
 
 
@@ -60,18 +63,19 @@ def _proviso(region: Region) -> str:
     return drawn + (f" in subgroup {region.subgroup}" if region.subgroup else "")
 
 
-def _values(condition: Span | Among) -> str:
+def values_in_words(condition: Span | Among) -> str:
+    """The values that a condition allows, such as "below 4"."""
     if isinstance(condition, Among):
         return " or ".join(condition.levels)
     _, low, high, is_risk = condition
     start, end = (
-        "" if np.isinf(each.value) else (percent if is_risk else exactly)(each.value)
+        "" if np.isinf(each.value) else (_risk if is_risk else exactly)(each.value)
         for each in (low, high)
     )
     if low.value == high.value:
         return start
     if not start:
-        return "anything" if not end else f"{end} or less" if high.included else f"below {end}"
+        return _ANYTHING if not end else f"{end} or less" if high.included else f"below {end}"
     if not end:
         return f"{start} or more" if low.included else f"above {start}"
     if low.included and high.included:
@@ -82,3 +86,9 @@ def _values(condition: Span | Among) -> str:
         f"{'at least' if low.included else 'above'} {start} and "
         f"{'at most' if high.included else 'below'} {end}"
     )
+
+
+def _risk(value: float) -> str:
+    """A cut-off on the risk with every digit, if it is a round number."""
+    is_round = abs(round(value, 8) - value) < 1e-14
+    return f"{exactly(round(100 * value, 6))}%" if is_round else percent(value)

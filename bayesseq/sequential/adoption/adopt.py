@@ -1,107 +1,134 @@
 """The protocol to adopt, and what its reader should be told."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from bayesseq.dual import FPR, TPR
-from bayesseq.evaluation.paths import REFER, RULE_OUT
+from bayesseq.cohort.goals import Target
+from bayesseq.cohort.study import BEST_ORDER
+from bayesseq.dual import FPR, REACH, TPR
+from bayesseq.evaluation.paths import REFER, RULE_OUT, Paths
 from bayesseq.rules.protocol import Protocol
-from bayesseq.rules.protocol_definition import Counts, Definition, Request
-from bayesseq.rules.stages import ProtocolStage
-from bayesseq.rules.stages.risk import Score
-from bayesseq.sequential.adoption.assurance import Assured, assured_rule, patients_needed
-from bayesseq.sequential.adoption.candidates import Candidate, Family
-from bayesseq.sequential.pathway import Pathway
-from bayesseq.sequential.performance import performance_arrays
-from bayesseq.sequential.programmes import Programmes
-from bayesseq.sequential.risk import RiskDraws
+from bayesseq.rules.protocol_definition import Definition, Price, Request
+from bayesseq.sequential.adoption.assurance import Checks, patients_needed
+from bayesseq.sequential.adoption.learner import Learner
+from bayesseq.sequential.adoption.orders import Order, order_for
+from bayesseq.sequential.adoption.search import Found, Search
+from bayesseq.sequential.adoption.subgroups import counts_among, subgroup_notes, subgroups
+from bayesseq.sequential.performance import followed_stages, measures
 from bayesseq.support.arrays import Floats
 from bayesseq.support.convergence import Convergence
 from bayesseq.support.errors import InputError
-from bayesseq.support.formats import percent
+from bayesseq.support.formats import amount, percent
 from bayesseq.support.logistic import probability
+from bayesseq.support.messages import counted
 from bayesseq.support.notes import Note
 
-__all__ = ["adopt", "as_protocol", "family_for"]
+__all__ = ["adopt"]
 
-_TURN = 0.5  # a marker's effect must both rise and fall by this many log-odds to be called so
 _OUT_OF_ORDER = 0.05  # the share of each verdict that may overlap the other in risk unremarked
+_POOR = 0.05  # a loss of accuracy beyond which the reader is sent back to the full protocol
 
 
-def family_for(pathway: Pathway, request: Request) -> Family:
-    """The rules that keep to a request's limits."""
-    limit = pathway.problem.study.limit(request.budget, request.max_reach)
-    return Family(pathway, limit, request.fpr_within, request.lottery)
+def adopt(search: Search, request: Request, convergence: Convergence) -> Protocol:
+    """The best rule that has the assurance asked for; in any other form than full, at its price."""
+    order = order_for(search, request)
+    definition = _definition(search, order, request, convergence)
+    if request.form == "full":
+        return Protocol(definition)
+    full = _definition(search, order, request.model_copy(update={"form": "full"}), convergence)
+    differences = {
+        name: np.subtract(definition.draws[name], full.draws[name]).round(6)
+        for name in Price.model_fields
+    }
+    notes = (*definition.notes, *_price_notes(differences, request.form, definition.study.target))
+    price = Price.model_validate({name: draws.tolist() for name, draws in differences.items()})
+    return Protocol(definition.model_copy(update={"notes": notes, "price": price}))
 
 
-def adopt(pathway: Pathway, request: Request, convergence: Convergence) -> Protocol:
-    """Choose the boldest rule of the posterior-mean chain that has the assurance asked for."""
-    family = family_for(pathway, request)
-    chosen = assured_rule(family, pathway.risk, family.problem, request.assurance)
-    if family.excess(chosen.rule):
-        cost = float(family.problem.cost(chosen.rule.outcomes))
-        raise InputError(
-            f"With referrals counted, a budget of {request.budget:g} cannot meet the target with "
-            f"assurance {request.assurance:g}: the cheapest protocol that does costs about "
-            f"{cost:.4g} a patient. Raise the budget, or lower the target or the assurance."
-        )
-    notes = [
-        *_lottery_notes(family, request, chosen),
-        *_tie_notes(pathway, chosen),
-        *_order_notes(pathway, chosen.rule),
-        *_strata_notes(pathway),
-        *pathway.notes,
-        *_shape_notes(pathway.scored[-1].score, pathway.subsets.values),
-    ]
-    stages = family.stages(chosen.rule.bands)
-    return as_protocol(pathway.risk, stages, chosen, request, convergence, notes)
-
-
-def as_protocol(
-    risk: RiskDraws,
-    stages: Sequence[ProtocolStage],
-    chosen: Assured[Any],
-    request: Request,
-    convergence: Convergence,
-    notes: Sequence[Note],
-) -> Protocol:
+def _definition(
+    search: Search, order: Order, request: Request, convergence: Convergence
+) -> Definition:
     """Package a rule with its performance, leaving every patient's row behind."""
-    cohort, study = risk.cohort, risk.cohort.study
-    problem = Programmes(study, study.costs)
-    referred = (chosen.rule.paths.action == REFER).reshape(-1, len(cohort)).mean(axis=0)
-    cases, controls = referred[cohort.cases], referred[~cohort.cases]
-    draws = performance_arrays(problem, chosen.outcomes, chosen.prevalence)
-    definition = Definition(
-        study=study.without_filters(),
-        columns=cohort.columns,
-        coding=cohort.outcome.coding,
-        stages=tuple(stages),
+    found, checks = _assured(search, order, request)
+    if not found.within_limit:
+        raise InputError(_out_of_reach(found, request))
+    learner, pathway, risk = found.pool.learner, found.pool.pathway, found.pool.pathway.risk
+    stages = found.pool.stages(found.choice)
+    rule = followed_stages(learner, stages)._replace(optimism=order.optimism)
+    (draws,) = measures(risk, [rule])
+    chances = checks.chances(np.array([found.choice.ladder]), found.choice.rungs[None])
+    groups, cases = subgroups(pathway, rule.held_out), np.tile(risk.cohort.cases, len(risk.tables))
+    notes = (
+        *subgroup_notes(groups, pathway),
+        *_size_notes(checks, rule.delivered, request.assurance),
+        *_order_notes(search, order, request),
+        *_lottery_notes(search, order, request, found),
+        *_inversion_notes(learner, rule.delivered),
+        *learner.notes(),
+    )
+    return Definition(
+        study=pathway.study.without_filters(),
+        columns=tuple(risk.cohort.columns[at] for at in pathway.positions),
+        coding=risk.cohort.outcome.coding,
+        stages=stages,
         request=request,
-        counts=Counts(
-            caught=cases.sum(),
-            missed=(1 - cases).sum(),
-            false_alarms=controls.sum(),
-            cleared=(1 - controls).sum(),
+        counts=counts_among(
+            cases, rule.held_out.action == REFER, np.ones_like(cases), len(risk.tables)
         ),
-        assured_by_model=chosen.by_model,
-        assured_by_outcomes=chosen.by_outcomes,
+        assured_by_model=chances.by_model[0, 0],
+        assured_by_outcomes=chances.by_outcomes[0, 0],
         convergence=convergence,
-        notes=(*_size_notes(risk, problem, request.assurance, chosen), *notes),
+        notes=notes,
         shape=risk.shape,
         draws={name: tuple(array.ravel().tolist()) for name, array in draws.items()},
+        subgroups=groups,
+        optimism=order.optimism,
     )
-    return Protocol(definition)
 
 
-def _size_notes(
-    risk: RiskDraws, problem: Programmes, assurance: float, chosen: Assured[Any]
-) -> Iterator[Note]:
-    count = int(np.sum(risk.cohort.cases == problem.target.rules_out))
-    who, fallback = ("cases", "refers") if problem.target.rules_out else ("controls", "rules out")
-    needed = patients_needed(problem.target.allowance, assurance)
-    unaided = patients_needed(problem.target.allowance, assurance, prior_lapses=1.0)
+def _assured(search: Search, order: Order, request: Request) -> tuple[Found, Checks]:
+    tpr, fpr = order.optimism
+    return search.assured(
+        order.steps, request, max(tpr if search.study.target.rules_out else -fpr, 0)
+    )
+
+
+def _out_of_reach(nearest: Found, request: Request) -> str:
+    problem, outcomes = nearest.pool.problem, nearest.outcomes
+    causes = ["referrals counted"] * bool(
+        problem.study.referral_cost and request.budget is not None
+    )
+    causes += ["the verdicts that the steps allow"] * bool(problem.barred[:-1].any())
+    if request.budget is not None:
+        limit, needs = (
+            f"a budget of {request.budget:g}",
+            f"costs about {nearest.cost:.4g} a patient",
+        )
+    else:
+        shares = zip(problem.study.steps[1:], outcomes[REACH:], strict=True)
+        limit, needs = (
+            "max_reach",
+            "orders " + ", ".join(f"{s.name} for {share:.0%}" for s, share in shares),
+        )
+    nearest_one = "nearest" if request.budget is None else "cheapest"
+    form = "protocol" if request.form == "full" else request.form
+    return (
+        f"With {' and '.join(causes) or 'these tests'}, {limit} cannot meet the target with "
+        f"assurance {request.assurance:g}: the {nearest_one} {form} that does {needs}. Raise the "
+        "limit, or lower the target or the assurance."
+    )
+
+
+def _size_notes(checks: Checks, paths: Paths, assurance: float) -> Iterator[Note]:
+    pathway, (count, *in_groups) = (
+        checks.pool.pathway,
+        checks.guarded.mean(axis=1).round().astype(int),
+    )
+    target = pathway.study.target
+    who, fallback = ("cases", "refers") if target.rules_out else ("controls", "rules out")
+    needed = patients_needed(target.allowance, assurance)
+    unaided = patients_needed(target.allowance, assurance, prior_lapses=1.0)
     asked = f"the target with {100 * assurance:g}% assurance"
     if count < needed:
         yield Note(
@@ -109,7 +136,8 @@ def _size_notes(
             f"Too few {who}: showing {asked} needs at least {needed}, and the cohort has {count}. "
             f"The protocol therefore {fallback} everyone. Add patients, or ask for less.",
         )
-    elif chosen.outcomes[:, FPR].min() == 1 or chosen.outcomes[:, TPR].max() == 0:
+        return
+    if not np.ptp(paths.action):
         yield Note(
             "size", f"No rule within the limits meets {asked}, so the protocol {fallback} everyone."
         )
@@ -119,88 +147,77 @@ def _size_notes(
             f"With only {count} {who}, the assurance rests on the model being right; the outcomes "
             f"alone could show {asked} from {unaided} {who} on.",
         )
+    cells = pathway.cells
+    for (column, level), floor, cases in zip(cells.groups, cells.floors, in_groups, strict=True):
+        if cases < (needed := patients_needed(1 - floor, assurance)):
+            yield Note(
+                "size",
+                f"Where {column} is {level}, the cohort has {counted(cases, 'case')}, and showing "
+                f"the floor of {100 * floor:g}% needs {needed}. The protocol therefore rules out "
+                "none of these patients.",
+            )
 
 
-def _lottery_notes(family: Family, request: Request, chosen: Assured[Candidate]) -> Iterator[Note]:
-    pathway, problem = family.pathway, family.problem
-    if request.lottery or not pathway.mean_chain[1].discrete or not chosen.allowance:
-        return
-    shared = family_for(pathway, request.model_copy(update={"lottery": True}))
-    other = assured_rule(shared, pathway.risk, problem, request.assurance).rule
-    gain = (chosen.rule.outcomes - other.outcomes) @ problem.error_row
-    if gain <= max(request.fpr_within, 0.01) or not any(other.bands[0][0].tested):
-        return
-    unspent = "part of the limit"
-    if request.budget is not None:
-        left = request.budget - float(problem.cost(chosen.rule.outcomes))
-        unspent = f"{left:.4g} a patient of the budget"
-    name, at = ("false-positive rate", FPR) if problem.target.rules_out else ("sensitivity", TPR)
-    yield Note(
-        "lottery",
-        f"{problem.study.steps[0].name} has too few levels to use the limit well, and {unspent} "
-        f"is unspent. Testing {max(other.bands[0][0].tested):.0%} of one level, by lottery, would "
-        f"take the {name} from {chosen.rule.outcomes[at]:.0%} to {other.outcomes[at]:.0%}; ask "
-        "for that with lottery=True.",
-    )
-
-
-def _tie_notes(pathway: Pathway, chosen: Assured[Candidate]) -> Iterator[Note]:
-    share = max((tie.share for tie in pathway.ties if not tie.step), default=0)
-    if share and np.ptp(chosen.rule.paths.action) == 0:
+def _order_notes(search: Search, order: Order, request: Request) -> Iterator[Note]:
+    if request.order == (BEST_ORDER,):
+        tpr, fpr = (f"{-100 * each:+z.1f}" for each in order.optimism)
         yield Note(
-            "tie",
-            f"{share:.0%} of patients have the same result at "
-            f"{pathway.problem.study.steps[0].name}, and a rule must treat them alike, whereas the "
-            "front may split them. A limit that lets them all have further tests may do far "
-            "better.",
+            "order",
+            f"Of the orders tried, the model found {search.pathway(order.steps).name} the best. A "
+            f"winner is partly lucky, so the figures allow {tpr} points of sensitivity and {fpr} "
+            f"of false-positive rate, and so does the assurance.",
         )
 
 
-def _order_notes(pathway: Pathway, rule: Candidate) -> Iterator[Note]:
-    """Where results come in a few large groups, the best rule need not follow the risk."""
-    action, last = rule.paths
-    if not pathway.mean_chain[1].discrete or np.ptp(action) == 0:
+def _lottery_notes(search: Search, order: Order, request: Request, found: Found) -> Iterator[Note]:
+    """Say what testing a share of a large group of equal patients would gain."""
+    problem = found.pool.problem
+    if request.lottery or not len(found.pool.learner.alike):
         return
-    risk = probability(np.choose(last, [scored.log_odds for scored in pathway.scored]))
-    referred = np.quantile(risk[action == REFER], _OUT_OF_ORDER)
-    ruled_out = np.quantile(risk[action == RULE_OUT], 1 - _OUT_OF_ORDER)
-    if ruled_out > 1.25 * referred:
+    other, _ = _assured(search, order, request.model_copy(update={"lottery": True}))
+    gain = (found.outcomes - other.outcomes) @ problem.error_row
+    if gain <= max(request.fpr_within, 0.01) or not other.pool.stages(other.choice)[0].uses_lottery:
+        return
+    name, at = ("false-positive rate", FPR) if problem.target.rules_out else ("sensitivity", TPR)
+    share = max(map(len, found.pool.learner.alike)) / len(found.pool.cell)
+    yield Note(
+        "lottery",
+        f"{share:.0%} of patients have the same result at {problem.study.steps[0].name}, and a "
+        "rule must treat equal patients alike, whereas the front may split them. Testing a share "
+        f"of such a group, by lottery, would take the {name} from about {found.outcomes[at]:.0%} "
+        f"to {other.outcomes[at]:.0%}; ask for that with lottery=True.",
+    )
+
+
+def _inversion_notes(learner: Learner, paths: Paths) -> Iterator[Note]:
+    """Each step's verdicts follow the risk, but large groups can set one step against another."""
+    if learner.pathway.cells.floors or not np.ptp(paths.action):
+        return
+    risk = probability(np.choose(paths.step, [score.log_odds for score in learner.scores]))
+    referred = np.quantile(risk[paths.action == REFER], _OUT_OF_ORDER)
+    ruled_out = np.quantile(risk[paths.action == RULE_OUT], 1 - _OUT_OF_ORDER)
+    if ruled_out > 1.25 * referred and len(learner.alike):
         yield Note(
-            "risk_order",
+            "inversion",
             f"The protocol refers some patients at a risk of {percent(referred)} and rules out "
             f"others at {percent(ruled_out)}, because a group with equal results is too large to "
             "rule out whole or to test within the limit. A higher limit may remove this.",
         )
 
 
-def _strata_notes(pathway: Pathway) -> Iterator[Note]:
-    for step, strata in zip(pathway.risk.cohort.study.steps, pathway.strata, strict=True):
-        if strata:
-            yield Note(
-                "strata",
-                f"After {step.name}, later tests tell more about some patients than about others "
-                f"of the same risk, so {len(strata.edges) + 1} subgroups have their own cut-offs.",
-            )
+def _price_notes(differences: dict[str, Floats], form: str, target: Target) -> Iterator[Note]:
+    def points(name: str) -> str:
+        return f"{100 * differences[name].mean():+z.1f} points"
 
-
-def _shape_notes(score: Score, values: Floats) -> Iterator[Note]:
-    """Name the markers in which the risk, averaged over the other columns, rises and falls."""
-    basis, others = score.basis, values[:: -(-len(values) // 50)]
-    kinds = zip(basis.terms, basis.kinds(), strict=True)
-    turning = []
-    for column in sorted({term[0].column for term, kind in kinds if kind == "smooth"}):
-        used = [at for at, term in enumerate(basis.terms) if column in (f.column for f in term)]
-        grid = np.quantile(values[:, column], np.linspace(0.025, 0.975, 15))
-        table = np.tile(others, (len(grid), 1))
-        table[:, column] = np.repeat(grid, len(others))
-        part = basis.with_terms(basis.terms[at] for at in used)
-        curve = part.combine(table, np.array(score.coefficients)[used])
-        changes = np.diff(curve.reshape(len(grid), -1).mean(axis=1))
-        if min(changes.clip(min=0).sum(), -changes.clip(max=0).sum()) > _TURN:
-            turning.append(basis.columns[column].name)
-    if turning:
+    cost = float(differences["expected_cost"].mean())
+    yield Note(
+        "price",
+        f"Against the full protocol, the {form} changes the false-positive rate by "
+        f"{points('fpr')} and sensitivity by {points('tpr')}, and costs {amount(abs(cost))} "
+        f"{'less' if cost < 0 else 'more'} a patient. Its limits and assurance were checked after "
+        "rounding.",
+    )
+    if (differences["fpr"] if target.rules_out else -differences["tpr"]).mean() > _POOR:
         yield Note(
-            "shape",
-            f"Risk is not monotone in {', '.join(turning)}: it both rises and falls, so no single "
-            "cut-off on the raw value describes the protocol.",
+            "form", f"A {form} loses much here. Prefer the full protocol wherever it can be run."
         )

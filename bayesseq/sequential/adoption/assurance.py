@@ -1,94 +1,137 @@
-"""Choosing, from rules of growing boldness, the last that meets the target with assurance.
+"""Which candidates meet the target, and every floor, with assurance.
 
-The target must be likely twice over: under the draws of the risk, and under the observed outcomes
-alone, which guards against a wrong link. Rules are tried in one fixed order and the search stops
-at the first failure, so that no rule is adopted for having been lucky among many.
+Each must be likely twice over: under the draws of the risk, and under the observed outcomes alone,
+which guards against a wrong link. A ladder is climbed from its cautious end and left at the first
+failure, so that no rule passes for having been lucky among many.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from copy import copy
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.ndimage import median_filter
 from scipy.special import betainc
 
-from bayesseq.dual import FPR, TPR
-from bayesseq.evaluation.paths import REFER, Paths
-from bayesseq.sequential.performance import draw_outcomes
-from bayesseq.sequential.programmes import Programmes
-from bayesseq.sequential.risk import RiskDraws
-from bayesseq.support.arrays import Floats
+from bayesseq.cohort.cells import Cells
+from bayesseq.cohort.goals import Target
+from bayesseq.posterior.draws import Arrays
+from bayesseq.sequential.adoption.pool import Pool
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.logistic import probability
 
-__all__ = ["Assured", "assured_rule", "patients_needed"]
+__all__ = ["Chances", "Checks", "on_average", "patients_needed"]
 
-_COARSE_STEPS = 6  # for each multiple of the allowance
-_BISECTIONS = 6
-_FINE_STEPS = 24
-
-
-class Tried(Protocol):
-    """A rule with the training patients' leave-one-out paths."""
-
-    @property
-    def paths(self) -> Paths: ...
+_DRAW_CELLS = 6_000_000  # draws × candidates × cells to keep
+_FEWEST_DRAWS = 400
+_NEIGHBOURS = 11  # ladders, whose errors span 0.02: about what luck is worth
 
 
-class Assured[R](NamedTuple):
-    """The rule chosen, its nominal allowance, its outcomes by draw and its two assurances."""
+class Chances(NamedTuple):
+    """The probabilities that the target, and then each floor, is met, (candidate, check)."""
 
-    rule: R
-    allowance: float
-    outcomes: Floats
-    prevalence: Floats
-    by_model: float
-    by_outcomes: float
+    by_model: Floats
+    by_outcomes: Floats
 
 
-def assured_rule[R: Tried](
-    family: Callable[[float], R], risk: RiskDraws, problem: Programmes, assurance: float
-) -> Assured[R]:
-    """The boldest assured rule of a `family`, which maps a nominal allowance of lapses to a rule.
+class Checks:
+    """The held-out lapses of a pool's candidates, under the draws and as they were observed."""
 
-    At an allowance of 0 the family must give a rule that cannot lapse.
-    """
+    def __init__(self, pool: Pool) -> None:
+        self.pool, cells, risk = pool, pool.pathway.cells, pool.pathway.risk
+        target, (ladders, rungs, count) = pool.problem.target, pool.outcomes.shape[:3]
+        self._members, self._allowances = _checked(cells, target)
 
-    def by_outcomes(rule: R) -> float:
-        return _observed_assurance(risk, problem, rule.paths)
+        def in_cells(table: int) -> Floats:
+            return np.eye(count, dtype=np.float32)[pool.cell[risk.rows(table)]]
 
-    passed, failed = 0.0, None
-    for step in range(1, 3 * _COARSE_STEPS + 1):
-        allowance = min(problem.target.allowance * step / _COARSE_STEPS, 0.999)
-        if by_outcomes(family(allowance)) < assurance:
-            failed = allowance
-            break
-        passed = allowance
-    for _ in range(_BISECTIONS if failed else 0):
-        assert failed is not None
-        middle = (passed + failed) / 2
-        if by_outcomes(family(middle)) < assurance:
-            failed = middle
-        else:
-            passed = middle
+        def work_on(number: int) -> Callable[[Ints], Arrays]:
+            table, indicators = risk.table(number), in_cells(number)
 
-    # One pass over the draws judges every remaining rule, so they are fixed beforehand.
-    allowances = np.unique(passed * (1 - np.linspace(0, 1, _FINE_STEPS + 1) ** 1.5))
-    rules = [family(allowance) for allowance in allowances]
-    outcomes, prevalence = draw_outcomes(risk, [rule.paths for rule in rules], len(problem.costs))
-    by_model = (
-        problem.target.lapse(outcomes[..., TPR], outcomes[..., FPR]) <= problem.target.allowance
-    ).mean(axis=0)
-    sound = np.flatnonzero(np.logical_and.accumulate(by_model >= assurance))
-    at = max((k for k in sound if by_outcomes(rules[k]) >= assurance), default=0)
-    return Assured(
-        rules[at], allowances[at], outcomes[:, at], prevalence, by_model[at], by_outcomes(rules[at])
-    )
+            def work(block: Ints) -> Arrays:
+                log_odds, weights = table.draw(block)
+                guarded = weights * probability(log_odds if target.rules_out else -log_odds)
+                lapses = pool.held_out_sums(np.ascontiguousarray(guarded.T), risk.rows(number))
+                return {"lapses": np.moveaxis(lapses, 3, 0), "guarded": guarded @ indicators}
+
+            return work
+
+        size = max(ladders * rungs * count, len(risk.cohort))
+        drawn = risk.map(
+            work_on, "Checking the candidates", max(_DRAW_CELLS // size, _FEWEST_DRAWS)
+        )
+        self._drawn = np.ascontiguousarray(np.moveaxis(drawn["lapses"], 0, 3))
+        self._drawn_guarded = self._members @ drawn["guarded"].T
+
+        observed = (risk.cohort.cases == target.rules_out).astype(np.float32)
+        by_table = [pool.held_out_sums(observed, risk.rows(table)) for table in risk.tables]
+        self._observed = np.stack(by_table, axis=3)
+        self.guarded = self._members @ np.transpose([observed @ in_cells(t) for t in risk.tables])
+
+    def tightened(self, margin: float) -> Self:
+        """The same checks, with every allowance smaller by `margin`."""
+        tightened = copy(self)
+        tightened._allowances = np.maximum(self._allowances - margin, 0)
+        return tightened
+
+    def chances(self, ladders: Ints, rungs: Ints) -> Chances:
+        """The chances of some candidates, given their `rungs`, (candidate, cell).
+
+        By the outcomes, the share of right verdicts is Beta(right, wrong + ½), averaged over any
+        imputations.
+        """
+        at = ladders[:, None], rungs, np.arange(rungs.shape[1])
+        wrong = self._members @ self._observed[at]
+        right = np.maximum(self.guarded - wrong, 0)
+        by_outcomes = betainc(wrong + 0.5, np.maximum(right, 1e-9), self._allowances[:, None])
+        by_model = (
+            self._members @ self._drawn[at] <= self._allowances[:, None] * self._drawn_guarded
+        )
+        # The first rung never gives the bold verdict, so it cannot lapse.
+        certain = (rungs > 0) @ self._members.T == 0
+        return Chances(*(np.where(certain, 1.0, p.mean(axis=2)) for p in (by_model, by_outcomes)))
+
+    def assured(self, assurance: float) -> Ints:
+        """Each cell's rung, (ladder, step of the climb, cell). Every one of these is assured.
+
+        A group whose floor would fail stays where it is while the others climb on. No ladder goes
+        higher than most of its neighbours.
+        """
+        count, top, cells = self.pool.outcomes.shape[:3]
+        climb = np.zeros((count, top, cells), dtype=int)
+        held = np.zeros((count, cells), dtype=bool)
+        for rung in range(1, top):
+            climb[:, rung] = climb[:, rung - 1]
+            climbing = np.flatnonzero(~held.all(axis=1))
+            while len(climbing):
+                tried = np.where(held[climbing], climb[climbing, rung], rung)
+                failed = np.minimum(*self.chances(climbing, tried)) < assurance
+                passed = ~failed.any(axis=1)
+                climb[climbing[passed], rung] = tried[passed]
+                # The floors go first: holding their groups back may mend the target too.
+                failed[:, 0] &= ~failed[:, 1:].any(axis=1)
+                held[climbing] |= failed @ self._members > 0
+                climbing = climbing[~passed & ~held[climbing].all(axis=1)]
+        # The best of many ladders would otherwise be the luckiest.
+        usual = median_filter(climb.max(axis=(1, 2)), _NEIGHBOURS, mode="mirror")
+        return np.take_along_axis(climb, np.minimum(np.arange(top), usual[:, None])[..., None], 1)
 
 
-def _observed_assurance(risk: RiskDraws, problem: Programmes, paths: Paths) -> float:
-    """P(target met) if the guarded rate is Beta(right, wrong + ½), averaged over imputations."""
-    guarded = risk.cohort.cases == problem.target.rules_out
-    referred = (paths.action == REFER).reshape(-1, len(guarded))[:, guarded]
-    right = (referred == problem.target.rules_out).sum(axis=1)
-    return float(betainc(guarded.sum() - right + 0.5, right, problem.target.allowance).mean())
+def on_average(pool: Pool) -> Ints:
+    """As `Checks.assured`, for the rungs that meet the target and floors on average."""
+    cells, shares = pool.pathway.cells, pool.pathway.subsets.guarded_shares
+    members, allowances = _checked(cells, pool.problem.target)
+    lapses = pool.held_out_sums(shares)
+    allowed = allowances * (members @ np.bincount(pool.cell, shares, lapses.shape[2]))
+    sound = (lapses @ members.T <= allowed + 1e-6).all(axis=2)
+    rungs = np.maximum.accumulate(sound * np.arange(sound.shape[1]), axis=1)
+    return np.broadcast_to(rungs[..., None], lapses.shape)
+
+
+def _checked(cells: Cells, target: Target) -> tuple[Floats, Floats]:
+    """The cells that the target and each floor cover, (check, cell), and their allowances."""
+    members = np.vstack([np.ones(cells.members.shape[1]), cells.members]).astype(np.float32)
+    return members, np.array([target.allowance, *(1 - floor for floor in cells.floors)])
 
 
 def patients_needed(allowance: float, assurance: float, prior_lapses: float = 0.5) -> int:

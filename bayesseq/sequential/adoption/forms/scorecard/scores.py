@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesseq.dual import Prices
+from bayesseq.cohort.goals import Limit
+from bayesseq.evaluation.paths import REFER, TEST, follow
 from bayesseq.features.basis import Basis
 from bayesseq.features.feature_map import FeatureMap, map_features
 from bayesseq.owl import solve_linear
 from bayesseq.rules.protocol_definition import Request
-from bayesseq.sequential.adoption.adopt import family_for
 from bayesseq.sequential.owl_rules import gains_at, linear_basis, scaled_prices
-from bayesseq.sequential.pathway import Pathway, Scored, Subsets, Tests
-from bayesseq.support.arrays import Floats
+from bayesseq.sequential.pathway import Pathway
+from bayesseq.sequential.subsets import Scored, Subsets, Tests
+from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.logistic import probability
 
 __all__ = ["LinearScore", "linear_scores"]
@@ -51,39 +52,48 @@ class _LinearSubsets(Subsets):
     def basis(self) -> Basis:
         return linear_basis(self)
 
-    def design(self, tests: Tests) -> FeatureMap:
+    def features(self, tests: Tests) -> FeatureMap:
         basis = self.basis.restricted(self.columns(tests))
         return map_features(basis, self.values[: len(self.risk.cohort)])
 
 
-def linear_scores(full: Pathway, request: Request) -> Iterator[LinearScore]:
-    """Each step's score, for the patients and the prices of the full protocol at these limits."""
-    subsets, family = _LinearSubsets(full.risk), family_for(full, request)
-    chain, layout = full.mean_chain
-    prices = scaled_prices(chain, full.problem, family.limit)
-    losses = Prices.of(prices, chain).action_losses(chain)[0]
-    last, everyone = (
-        family(full.problem.target.allowance).paths.step,
+def linear_scores(full: Pathway) -> Iterator[LinearScore]:
+    """Each step's score of the pathway's columns, for the patients and prices of the sweet spot."""
+    subsets, (chain, layout) = _LinearSubsets(full.risk), full.mean_chain
+    prices = scaled_prices(chain, full.problem, Limit(), Request().fpr_within)
+    losses, everyone = (
+        prices.action_losses(chain, full.problem.barred)[0],
         np.arange(len(subsets.values)),
     )
-    folds = everyone % len(full.risk.cohort) % _FOLDS
+
+    def gains_of(step: int, rows: Ints) -> Floats:
+        risk = probability(full.scored[step].log_odds[rows])
+        return gains_at(layout, chain.log_odds[0], losses, step, risk, rows)
+
+    def stop_or_test(step: int, rows: Ints) -> Ints:
+        return np.where((gains_of(step, rows) > 0).any(axis=0), REFER, TEST)
+
+    last = follow(stop_or_test, len(full.known), len(everyone)).step
+    folds = np.tile(
+        full.risk.resampling.folds(full.risk.cohort.cases, _FOLDS), len(full.risk.tables)
+    )
     for step, (tests, exact) in enumerate(zip(full.known, full.scored, strict=True)):
         linear, risk = subsets.scored(tests), probability(exact.log_odds)
         present = subsets.weights * np.where(last >= step, 1.0, _BYSTANDER)
         # An error matters less where the outcome is all but certain.
         weights = present * (risk * (1 - risk) + 1e-9)
-        gains = present * gains_at(layout, chain.log_odds[0], losses, step, risk, everyone)
+        gains = present * gains_of(step, everyone)
         gains[:-1] *= -1  # so that a high score is wanted wherever a gain is positive
         gains = gains[(gains.min(axis=1) < 0) & (gains.max(axis=1) > 0)]
 
-        basis, log_odds = linear.score.basis, linear.log_odds
-        shift = linear.held_out - log_odds
+        basis, log_odds = linear.score.basis.select(full.positions), linear.log_odds
+        shift = linear.rank_shift
         if len(basis.terms) > 1 and (loss := _loss(log_odds, gains)) > _WORTH_OWL:
-            features = basis.features(subsets.values)
+            features = basis.features(full.values)
             learnt, crossed = _owl_score(features, gains, folds, exact, weights)
             if _loss(crossed, gains) < loss - _WORTH_OWL:
                 # A patient moved both the risk that the score imitates, and the imitation.
-                log_odds, shift = learnt, (exact.held_out - exact.log_odds) + (crossed - learnt)
+                log_odds, shift = learnt, exact.rank_shift + (crossed - learnt)
         yield LinearScore(basis, log_odds, shift, weights, float(subsets.weights @ (last >= step)))
 
 

@@ -1,4 +1,4 @@
-"""From a linear predictor to few, round points, and from a cut-off to a round one."""
+"""From a linear predictor to few, round points."""
 
 from collections.abc import Iterator
 from math import floor, log10
@@ -9,24 +9,27 @@ from scipy.special import logit
 
 from bayesseq.features.basis import Basis
 from bayesseq.rules.stages.points import Card, Points
-from bayesseq.sequential.adoption.scorecard.scores import LinearScore
+from bayesseq.sequential.adoption.forms.scorecard.scores import LinearScore
 from bayesseq.support.arrays import Floats, Ints
 
-__all__ = ["calibrated", "round_cut", "round_points"]
+__all__ = ["calibrated", "round_points"]
 
 # Dropping terms may add this to the squared error of the log-odds, averaged over all patients, but
 # no more than a share of their variance. Rounding may add half as much again.
 _LOST, _LOST_SHARE = 0.02, 0.05
 _TOP_POINTS = (*range(1, 11), 12, 15, 20, 25, 30, 40, 50, 100)
-_MOVED = 0.004  # the share of patients whom rounding a cut-off may move across it
-_SHIFT = 0.1  # and how far it may move, in log-odds
 _BINS = (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)
 _LEAST_RISE = 0.01
 _MOST_ROWS = 20_000
 
 
-def round_points(linear: LinearScore, values: Floats) -> tuple[tuple[Points, ...], float]:
-    """The simplest points that follow a score, and the log-odds that one point is worth."""
+def round_points(
+    linear: LinearScore, values: Floats, directions: Ints
+) -> tuple[tuple[Points, ...], float]:
+    """The simplest points that follow a score, and the log-odds that one point is worth.
+
+    A column whose points would run against its direction is left out.
+    """
     basis, rows = linear.basis, slice(None, None, -(-len(values) // _MOST_ROWS))
     values, weights = values[rows], linear.weights[rows] / linear.weights[rows].sum()
 
@@ -36,9 +39,15 @@ def round_points(linear: LinearScore, values: Floats) -> tuple[tuple[Points, ...
     target = weighted(linear.log_odds[rows])
     if (variance := float(target @ target)) < 1e-10:
         return (), 1.0
-    owner = np.array([term[0].column for term in basis.terms])
     allowed = min(_LOST_SHARE * variance, _LOST / max(linear.reach, _LOST))
-    slopes, lost = _drop_columns(weighted(basis.features(values)), target, owner, allowed)
+    while basis.terms:
+        owner = np.array([term[0].column for term in basis.terms])
+        slopes, lost = _drop_columns(weighted(basis.features(values)), target, owner, allowed)
+        if not (contrary := owner[slopes * directions[owner] < 0]).size:
+            break
+        basis = basis.restricted(set(owner) - set(contrary))
+    else:
+        return (), 1.0
     for points in _roundings(_effects(basis, slopes)):
         score = weighted(Card(points=points)(values))
         slope = float(score @ target / (score @ score))
@@ -62,20 +71,6 @@ def calibrated(points: tuple[Points, ...], values: Floats, risk: Floats, weights
         return Card(log_odds=(log_odds[0], log_odds[0] + 1))
     log_odds += _LEAST_RISE * (np.arange(len(centres)) - len(centres) / 2)
     return Card(points=points, scores=tuple(centres), log_odds=tuple(log_odds))
-
-
-def round_cut(card: Card, log_odds: float, scores: Floats) -> float:
-    """The roundest score near a cut-off on the `log_odds`, given patients' sorted `scores`."""
-    low, exact, high = card.to_scores(log_odds + np.array([-_SHIFT, 0, _SHIFT])).tolist()
-    if card.whole:
-        return float(np.ceil(exact))
-    below = np.searchsorted(scores, exact)
-    coarsest = floor(log10(max(abs(low), abs(high)))) + 1
-    for power in range(coarsest, coarsest - 12, -1):
-        cut = round(exact, -power) + 0.0
-        if low <= cut <= high and abs(np.searchsorted(scores, cut) - below) <= _MOVED * len(scores):
-            break
-    return float(cut)
 
 
 def _drop_columns(
@@ -104,7 +99,8 @@ def _effects(basis: Basis, slopes: Floats) -> dict[int, Floats]:
         if slope and scale.shares:
             effects.setdefault(column, np.zeros(len(scale.shares)))[level] = 2 * slope
         elif slope:
-            effects[column] = np.array([slope / scale.spread])
+            ranks = np.arange(len(basis.columns[column].levels))
+            effects[column] = slope / scale.spread * (ranks if len(ranks) else np.ones(1))
     return {at: each - each.min() * (len(each) > 1) for at, each in effects.items()}
 
 

@@ -12,7 +12,7 @@ from bayesseq.cohort.reading.labels import display, is_number, label_key, name_k
 from bayesseq.cohort.reading.levels import Levels, read_known_levels, read_levels
 from bayesseq.cohort.reading.numbers import parse_numbers
 from bayesseq.cohort.reading.tables import column_if_present, find_column
-from bayesseq.cohort.study import Spec
+from bayesseq.cohort.spec import Spec
 from bayesseq.support import size_limits
 from bayesseq.support.arrays import Bools, Floats
 from bayesseq.support.errors import InputError

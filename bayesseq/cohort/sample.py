@@ -14,7 +14,7 @@ from bayesseq.cohort.outcomes import Coding, Outcome, infer_coding, read_outcome
 from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key
 from bayesseq.cohort.reading.levels import read_levels
 from bayesseq.cohort.reading.tables import TableSource, find_column, read_table
-from bayesseq.cohort.study import Spec
+from bayesseq.cohort.spec import Spec
 from bayesseq.support import size_limits
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.errors import InputError

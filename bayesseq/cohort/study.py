@@ -1,9 +1,8 @@
 """What a diagnostic study or a trial consists of."""
 
-from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import (
@@ -17,7 +16,6 @@ from pydantic import (
 from bayesseq.cohort.goals import Limit, Target
 from bayesseq.cohort.keys import (
     Amount,
-    Labels,
     Name,
     Names,
     Number,
@@ -28,8 +26,9 @@ from bayesseq.cohort.keys import (
     proportion,
     refuse_repeats,
 )
-from bayesseq.cohort.reading.labels import Label, label_key, name_key
+from bayesseq.cohort.reading.labels import label_key, name_key
 from bayesseq.cohort.reading.toml import study_file_keys
+from bayesseq.cohort.spec import Spec, refuse_strangers
 from bayesseq.support import size_limits
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.errors import InputError
@@ -66,114 +65,6 @@ class Step(Record):
     def __init__(self, name: Any = None, columns: Any = None, cost: Any = None, **keys: Any):
         given = {"name": name, "columns": columns, "cost": cost}
         super().__init__(**{k: v for k, v in given.items() if v is not None}, **keys)
-
-
-class Spec(Record):
-    """The keys that studies and trials share: how to read the table."""
-
-    LINKS: ClassVar[tuple[str, ...]]
-    RUN_KEYS: ClassVar[tuple[str, ...]]
-    """The keys of a study file that set how the rule is chosen."""
-    NOT_FOR_READING: ClassVar[set[str]]
-
-    outcome: Name
-    title: str | None = None
-    positive: Labels | None = None
-    negative: Labels | None = None
-    categorical: Names = ()
-    numeric: Names = ()
-    ordered: dict[Name, Labels] = Field(default_factory=dict)
-    id: Name | None = None
-    missing: Literal["error", "drop", "impute"] = "error"
-    missing_codes: dict[Name, Labels] = Field(default_factory=dict)
-    where: dict[Name, Labels] = Field(default_factory=dict)
-
-    @classmethod
-    def from_toml(cls, path: PathLike) -> Self:
-        """Read the definition in a study file; `read_study_file` also gives its run settings."""
-        with study_file_keys(path) as keys:
-            spec, _ = parse_spec(keys)
-        if not isinstance(spec, cls):
-            kind = type(spec).__name__
-            raise InputError(f"{path} defines a {kind.lower()}; read it with {kind}.from_toml.")
-        return spec
-
-    def reads_like(self, other: "Spec") -> bool:
-        """Whether two definitions make the same patients, columns and outcome of any table."""
-
-        def reading(spec: Spec) -> tuple[object, ...]:
-            keys = spec.without_identifiers().model_dump(exclude=spec.NOT_FOR_READING)
-            return type(spec), spec.columns, keys
-
-        return reading(self) == reading(other)
-
-    @property
-    @abstractmethod
-    def columns(self) -> tuple[str, ...]:
-        """The modelled columns."""
-
-    def without_filters(self) -> Self:
-        """Return the definition that a rule keeps: `where` may name people, so it goes."""
-        return self.model_copy(update={"where": {}})
-
-    def check_link(self, link: str) -> None:
-        """Refuse a link that this kind of definition does not have."""
-        if link not in self.LINKS:
-            kind, choices = type(self).__name__.lower(), " or ".join(map(repr, self.LINKS))
-            raise InputError(f"A {kind}'s link must be {choices}, not {quoted(link)}.")
-
-    def without_identifiers(self) -> Self:
-        """Return the definition less any filter on `id`, for saving."""
-        hidden = name_key(self.id or "")
-        where = {name: kept for name, kept in self.where.items() if name_key(name) != hidden}
-        return self.model_copy(update={"where": where})
-
-    def codes_for(self, column: str) -> tuple[str, ...]:
-        """Return the values that mean "missing" in one column."""
-        key = name_key(column)
-        lists = (codes for name, codes in self.missing_codes.items() if name_key(name) == key)
-        return tuple(label_key(code) for codes in lists for code in codes)
-
-    def levels_for(self, column: str) -> tuple[Label, ...]:
-        """Return the levels of an ordered column, lowest first; empty for any other."""
-        return next((v for k, v in self.ordered.items() if name_key(k) == name_key(column)), ())
-
-    def declared_kind(self, column: str) -> Literal["categorical", "numeric"] | None:
-        """Return the type that the definition gives a column, if it gives one."""
-        if name_key(column) in map(name_key, self.categorical):
-            return "categorical"
-        return "numeric" if name_key(column) in map(name_key, self.numeric) else None
-
-    def _check_columns(self, modelled: tuple[str, ...], others: tuple[str, ...]) -> None:
-        """Check the shared keys against the modelled columns and the `others` that are read."""
-        size_limits.check_limit(
-            len(modelled), size_limits.MAX_COLUMNS, "modelled columns", "Combine some into a score."
-        )
-        roles = (*modelled, *others, *([self.id] if self.id else []))
-        refuse_repeats(roles, "column", "Each column has one role; remove one mention.")
-        refuse_repeats(
-            (*self.categorical, *self.numeric), "column", "Make it categorical or numeric, once."
-        )
-        refuse_repeats(
-            (*self.ordered, *self.numeric), "column", "Make it ordered or numeric, once."
-        )
-        for name, levels in self.ordered.items():
-            if len(set(map(label_key, levels))) < max(len(levels), 2):
-                raise InputError(f"ordered: give {quoted(name)} two or more levels, each once.")
-        _refuse_strangers("ordered", self.ordered, modelled, "a modelled column")
-        choices = (*modelled, *others)
-        for key in ("categorical", "numeric", "missing_codes"):
-            what = f"a column of this {type(self).__name__.lower()}"
-            _refuse_strangers(key, getattr(self, key), choices, what)
-        if self.negative and not self.positive:
-            raise InputError("negative: give `positive` as well.")
-        stated = [*map(label_key, self.positive or ()), *map(label_key, self.negative or ())]
-        stated += self.codes_for(self.outcome)
-        if twice := [key for key in stated if stated.count(key) > 1]:
-            raise InputError(
-                f"The outcome {quoted(twice[0])} is listed twice among `positive`, `negative` "
-                "and `missing_codes`. Keep one."
-            )
 
 
 class Study(Spec):
@@ -244,6 +135,11 @@ class Study(Spec):
             keys["min_tpr"] = DEFAULT_MIN_TPR
         super().__init__(**{k: v for k, v in given.items() if v is not None}, **keys)
 
+    @classmethod
+    def from_toml(cls, path: PathLike) -> Self:
+        """Read the definition in a study file; `read_study_file` also gives its run settings."""
+        return _read(cls, path)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.min_tpr is not None and self.max_fpr is not None:
@@ -270,14 +166,14 @@ class Study(Spec):
                 "min_tpr_by sets floors on sensitivity, so it needs min_tpr, not max_fpr."
             )
         first = self.steps[0]
-        _refuse_strangers(
+        refuse_strangers(
             "min_tpr_by",
             self.min_tpr_by,
             first.columns,
             f"a column of the first step, {quoted(first.name)}",
         )
-        _refuse_strangers("increasing", self.increasing, self.columns, "a column of a step")
-        _refuse_strangers("decreasing", self.decreasing, self.columns, "a column of a step")
+        refuse_strangers("increasing", self.increasing, self.columns, "a column of a step")
+        refuse_strangers("decreasing", self.decreasing, self.columns, "a column of a step")
         refuse_repeats(
             (*self.increasing, *self.decreasing, *self.min_tpr_by),
             "column",
@@ -299,7 +195,7 @@ class Study(Spec):
         """The positions of some steps, each named once; `what` is the argument that named them."""
         known, names = [step.name for step in self.steps], list(names)
         refuse_repeats(names, "step", f"Name it once in {what}.")
-        _refuse_strangers(what, names, known, "a step")
+        refuse_strangers(what, names, known, "a step")
         return [list(map(name_key, known)).index(name_key(name)) for name in names]
 
     @property
@@ -385,12 +281,6 @@ class Study(Spec):
         return shares
 
 
-def _refuse_strangers(key: str, names: Iterable[str], choices: Sequence[str], what: str) -> None:
-    for name in names:
-        if name_key(name) not in map(name_key, choices):
-            raise InputError(f"{key}: {quoted(name)} is not {what}. {suggest(str(name), choices)}")
-
-
 class Trial(Spec):
     """Two arms to choose between, and the covariates on which the choice may rest.
 
@@ -434,6 +324,11 @@ class Trial(Spec):
     propensity: float | str | None = None
     min_benefit: Number = 0.0
 
+    @classmethod
+    def from_toml(cls, path: PathLike) -> Self:
+        """Read the definition in a study file; `read_study_file` also gives its run settings."""
+        return _read(cls, path)
+
     @field_validator("propensity", mode="before")
     @classmethod
     def _check_propensity(cls, value: Any) -> Any:
@@ -462,6 +357,15 @@ class Trial(Spec):
         """The column of known propensities, if `propensity` names one."""
         named = isinstance(self.propensity, str) and self.propensity != "estimate"
         return str(self.propensity) if named else None
+
+
+def _read[S: Spec](kind: type[S], path: PathLike) -> S:
+    with study_file_keys(path) as keys:
+        spec, _ = parse_spec(keys)
+    if not isinstance(spec, kind):
+        found = type(spec).__name__
+        raise InputError(f"{path} defines a {found.lower()}; read it with {found}.from_toml.")
+    return spec
 
 
 def parse_spec(keys: dict[str, Any]) -> tuple[Study | Trial, dict[str, Any]]:

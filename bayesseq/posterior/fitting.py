@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayesseq.cohort.sample import Sample
-from bayesseq.cohort.study import Spec
+from bayesseq.cohort.spec import Spec
 from bayesseq.posterior import own_draws
 from bayesseq.posterior.draws import Imputations
 from bayesseq.posterior.fit import BaseFit

@@ -7,7 +7,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from bayesseq.cohort import TableSource
-from bayesseq.cohort.study import Spec
+from bayesseq.cohort.spec import Spec
 from bayesseq.rules.saving import write_json
 from bayesseq.support.files import PathLike
 

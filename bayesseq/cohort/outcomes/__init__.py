@@ -5,7 +5,7 @@ import pandas as pd
 from bayesseq.cohort.outcomes.binary import Binary
 from bayesseq.cohort.outcomes.continuous import Continuous
 from bayesseq.cohort.outcomes.outcome import Coding, Outcome
-from bayesseq.cohort.study import Spec
+from bayesseq.cohort.spec import Spec
 
 __all__ = ["Coding", "Outcome", "infer_coding", "kind_of", "read_outcome"]
 

@@ -10,7 +10,7 @@ from bayesseq.cohort.outcomes.outcome import Coding, Outcome, Parameters
 from bayesseq.cohort.reading.labels import display, is_number, label_key, match_labels, sides
 from bayesseq.cohort.reading.levels import Levels, read_known_levels, read_levels
 from bayesseq.cohort.reading.tables import find_column
-from bayesseq.cohort.study import Spec
+from bayesseq.cohort.spec import Spec
 from bayesseq.support.arrays import Floats
 from bayesseq.support.errors import InputError
 from bayesseq.support.logistic import probability

@@ -11,7 +11,8 @@ from bayesseq.cohort.outcomes.outcome import Coding, Outcome, Parameters
 from bayesseq.cohort.reading.labels import display
 from bayesseq.cohort.reading.numbers import parse_numbers
 from bayesseq.cohort.reading.tables import find_column
-from bayesseq.cohort.study import Spec, Trial
+from bayesseq.cohort.spec import Spec
+from bayesseq.cohort.study import Trial
 from bayesseq.support.arrays import Floats
 
 __all__ = ["Continuous"]

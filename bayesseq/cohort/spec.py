@@ -1,0 +1,127 @@
+"""What studies and trials share: how to read a table."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Literal, Self
+
+from pydantic import (
+    Field,
+)
+
+from bayesseq.cohort.keys import (
+    Labels,
+    Name,
+    Names,
+    refuse_repeats,
+)
+from bayesseq.cohort.reading.labels import Label, label_key, name_key
+from bayesseq.support import size_limits
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import quoted, suggest
+from bayesseq.support.records import Record
+
+__all__ = ["Spec", "refuse_strangers"]
+
+
+class Spec(Record):
+    """The keys that studies and trials share: how to read the table."""
+
+    LINKS: ClassVar[tuple[str, ...]]
+    RUN_KEYS: ClassVar[tuple[str, ...]]
+    """The keys of a study file that set how the rule is chosen."""
+    NOT_FOR_READING: ClassVar[set[str]]
+
+    outcome: Name
+    title: str | None = None
+    positive: Labels | None = None
+    negative: Labels | None = None
+    categorical: Names = ()
+    numeric: Names = ()
+    ordered: dict[Name, Labels] = Field(default_factory=dict)
+    id: Name | None = None
+    missing: Literal["error", "drop", "impute"] = "error"
+    missing_codes: dict[Name, Labels] = Field(default_factory=dict)
+    where: dict[Name, Labels] = Field(default_factory=dict)
+
+    def reads_like(self, other: "Spec") -> bool:
+        """Whether two definitions make the same patients, columns and outcome of any table."""
+
+        def reading(spec: Spec) -> tuple[object, ...]:
+            keys = spec.without_identifiers().model_dump(exclude=spec.NOT_FOR_READING)
+            return type(spec), spec.columns, keys
+
+        return reading(self) == reading(other)
+
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]:
+        """The modelled columns."""
+
+    def without_filters(self) -> Self:
+        """Return the definition that a rule keeps: `where` may name people, so it goes."""
+        return self.model_copy(update={"where": {}})
+
+    def check_link(self, link: str) -> None:
+        """Refuse a link that this kind of definition does not have."""
+        if link not in self.LINKS:
+            kind, choices = type(self).__name__.lower(), " or ".join(map(repr, self.LINKS))
+            raise InputError(f"A {kind}'s link must be {choices}, not {quoted(link)}.")
+
+    def without_identifiers(self) -> Self:
+        """Return the definition less any filter on `id`, for saving."""
+        hidden = name_key(self.id or "")
+        where = {name: kept for name, kept in self.where.items() if name_key(name) != hidden}
+        return self.model_copy(update={"where": where})
+
+    def codes_for(self, column: str) -> tuple[str, ...]:
+        """Return the values that mean "missing" in one column."""
+        key = name_key(column)
+        lists = (codes for name, codes in self.missing_codes.items() if name_key(name) == key)
+        return tuple(label_key(code) for codes in lists for code in codes)
+
+    def levels_for(self, column: str) -> tuple[Label, ...]:
+        """Return the levels of an ordered column, lowest first; empty for any other."""
+        return next((v for k, v in self.ordered.items() if name_key(k) == name_key(column)), ())
+
+    def declared_kind(self, column: str) -> Literal["categorical", "numeric"] | None:
+        """Return the type that the definition gives a column, if it gives one."""
+        if name_key(column) in map(name_key, self.categorical):
+            return "categorical"
+        return "numeric" if name_key(column) in map(name_key, self.numeric) else None
+
+    def _check_columns(self, modelled: tuple[str, ...], others: tuple[str, ...]) -> None:
+        """Check the shared keys against the modelled columns and the `others` that are read."""
+        size_limits.check_limit(
+            len(modelled), size_limits.MAX_COLUMNS, "modelled columns", "Combine some into a score."
+        )
+        roles = (*modelled, *others, *([self.id] if self.id else []))
+        refuse_repeats(roles, "column", "Each column has one role; remove one mention.")
+        refuse_repeats(
+            (*self.categorical, *self.numeric), "column", "Make it categorical or numeric, once."
+        )
+        refuse_repeats(
+            (*self.ordered, *self.numeric), "column", "Make it ordered or numeric, once."
+        )
+        for name, levels in self.ordered.items():
+            if len(set(map(label_key, levels))) < max(len(levels), 2):
+                raise InputError(f"ordered: give {quoted(name)} two or more levels, each once.")
+        refuse_strangers("ordered", self.ordered, modelled, "a modelled column")
+        choices = (*modelled, *others)
+        for key in ("categorical", "numeric", "missing_codes"):
+            what = f"a column of this {type(self).__name__.lower()}"
+            refuse_strangers(key, getattr(self, key), choices, what)
+        if self.negative and not self.positive:
+            raise InputError("negative: give `positive` as well.")
+        stated = [*map(label_key, self.positive or ()), *map(label_key, self.negative or ())]
+        stated += self.codes_for(self.outcome)
+        if twice := [key for key in stated if stated.count(key) > 1]:
+            raise InputError(
+                f"The outcome {quoted(twice[0])} is listed twice among `positive`, `negative` "
+                "and `missing_codes`. Keep one."
+            )
+
+
+def refuse_strangers(key: str, names: Iterable[str], choices: Sequence[str], what: str) -> None:
+    for name in names:
+        if name_key(name) not in map(name_key, choices):
+            raise InputError(f"{key}: {quoted(name)} is not {what}. {suggest(str(name), choices)}")

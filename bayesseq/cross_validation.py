@@ -13,7 +13,9 @@ import pandas as pd
 from bayesseq.baselines import plug_in
 from bayesseq.baselines.smoothers import ESTIMATORS
 from bayesseq.cohort import Cohort, Study, TableSource
+from bayesseq.cohort.design import Design
 from bayesseq.evaluation import rates as observed
+from bayesseq.evaluation.ascertainment import ascertained
 from bayesseq.evaluation.folds import Fold, load_grouped, plan_folds
 from bayesseq.evaluation.paths import ACTIONS, TEST
 from bayesseq.posterior.fitting import sampled_fit
@@ -102,7 +104,8 @@ def cross_validate(
     budget, max_reach
         As for ``Fit.protocol``.
     folds
-        By default 5, each with the same share of cases; with `by`, one for each group.
+        By default 5, each with the same share of cases; with `by`, one for each group. A study's
+        clusters are held out whole: in 5 folds or, if they are under 10, one by one.
     by
         A column, such as the site, whose groups are held out whole.
     repeats
@@ -134,6 +137,8 @@ def cross_validate(
         study, limit, [methods] if isinstance(methods, str) else methods, options
     )
 
+    if not patients.design.plain:
+        patients = ascertained(patients, patients.imputation(seed, 0))
     run = partial(_run_fold, study, patients, procedure)
     tables = []
     with progress_bar("Cross-validating", len(plan)) as report:
@@ -142,18 +147,22 @@ def cross_validate(
             report(len(tables))
     decisions = pd.concat(tables)
     by_fold = decisions.groupby(["method", "repeat", "fold"], sort=False)
-    per_fold = by_fold.apply(summarise, study, ci_prob).assign(converged=by_fold["converged"].all())
-    pooled = decisions.groupby("method", sort=False).apply(summarise, study, ci_prob, repeats)
+    per_fold = by_fold.apply(summarise, study, ci_prob, 1, patients.design).assign(
+        converged=by_fold["converged"].all()
+    )
+    pooled = decisions.groupby("method", sort=False).apply(
+        summarise, study, ci_prob, repeats, patients.design
+    )
     counts = {"patients": int, "cases": int}
     description = (
         f"Held-out performance of {counted(len(patients), 'patient')} in {len(plan) // repeats} "
-        + ("stratified folds" if by is None else f"folds by {by}")
+        + (f"folds by {by or study.cluster}" if groups else "stratified folds")
         + (f", repeated {repeats} times" if repeats > 1 else "")
     )
     return CrossValidation(
         pooled.astype(counts),
         per_fold.astype(counts).sort_index(),
-        decisions.drop(columns="converged"),
+        decisions.drop(columns=["converged", "position"]),
         description,
         ci_prob,
         seed,
@@ -225,7 +234,11 @@ def _run_fold(study: Study, cohort: Cohort, procedure: _Procedure, fold: Fold) -
         raise InputError(f"Training without fold {quoted(fold.name)}: {error}") from error
     return pd.concat(
         held_out(rule, training, testing, fold.seed).assign(
-            method=method, repeat=fold.repeat, fold=fold.name, converged=converged
+            method=method,
+            repeat=fold.repeat,
+            fold=fold.name,
+            converged=converged,
+            position=np.flatnonzero(fold.held_out),
         )
         for method, (rule, converged) in rules.items()
     )
@@ -249,22 +262,34 @@ def held_out(rule: Any, training: Cohort, testing: Cohort, seed: int = 0) -> pd.
 
 
 def summarise(
-    decisions: pd.DataFrame, study: Study, ci_prob: float = 0.9, repeats: int = 1
+    decisions: pd.DataFrame,
+    study: Study,
+    ci_prob: float = 0.9,
+    repeats: int = 1,
+    design: Design | None = None,
 ) -> pd.Series:
-    """TPR, FPR and cost with intervals, from `held_out` rows: `repeats` for each patient."""
+    """TPR, FPR and cost with intervals, from `held_out` rows: `repeats` for each patient.
+
+    With the cohort's `design`, the rows need their `position` in it.
+    """
     outcome, (tail, _) = decisions["outcome"].to_numpy(dtype=float), tails(ci_prob)
     action = pd.Index(ACTIONS).get_indexer(pd.Index(decisions["action"]))
     step = pd.Index([each.name for each in study.steps]).get_indexer(pd.Index(decisions["step"]))
-    counts = observed.counts_of(outcome, action) / repeats
-    weights = observed.weights_of(outcome, study.prevalence, counts.sum(axis=1))
-    estimates = observed.rates(counts, tail)
-    estimates["expected_cost"] = observed.cost(study, action, step, weights, tail, repeats)
+    design = design.take(decisions["position"]) if design else Design.of(~np.isnan(outcome))
+    sampled = observed.counts_of(outcome, action).sum(axis=1) / repeats
+    weights = observed.weights_of(outcome, study.prevalence, sampled)
+    estimates, _ = observed.design_rates(outcome, action, design, tail, None, sampled, repeats)
+    estimates["expected_cost"] = observed.cost(study, action, step, weights, design, tail, repeats)
     row = {
         name + suffix: value
         for name in ("tpr", "fpr", "expected_cost")
         for suffix, value in zip(("", "_lower", "_upper"), estimates[name][:3], strict=True)
     }
-    totals = {"patients": len(outcome), "cases": outcome.sum(), "undecided": np.sum(action == TEST)}
+    totals = {
+        "patients": len(outcome),
+        "cases": np.nansum(outcome),
+        "undecided": np.sum(action == TEST),
+    }
     return pd.Series(row | {name: count / repeats for name, count in totals.items()}, dtype=float)
 
 

@@ -100,7 +100,7 @@ def _prostate(task: Task, draws: int, chains: int) -> Iterator[Row]:
         cohort = load_cohort(study, bs.synthetic.prostate())
         folds = assign_folds(cohort.outcome.values == 1, 5, np.random.default_rng(task.seed))
         limits = {name: {"max_reach": reach} for name, reach in protocols.items()}
-        decisions = defaultdict(list)
+        decisions, priced = defaultdict(list), {}
         for fold in range(5):
             training, testing = cohort.take(folds != fold), cohort.take(folds == fold)
             rules = list(_rules(task, training, limits, draws, chains))
@@ -112,8 +112,10 @@ def _prostate(task: Task, draws: int, chains: int) -> Iterator[Row]:
                 ]
             for name, label, rule in rules:
                 decisions[name, label].append(held_out(rule, training, testing))
+                priced[name, label] = rule.study
         for (name, label), parts in decisions.items():
-            yield {"protocol": name, "rule": label, **summarise(pd.concat(parts), study, 0.95)}
+            summary = summarise(pd.concat(parts), priced[name, label], 0.95)
+            yield {"protocol": name, "rule": label, **summary}
 
 
 def splits_table(results: pd.DataFrame) -> str:

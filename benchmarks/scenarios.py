@@ -93,7 +93,7 @@ class Scenario:
         """A random cohort, with outcome `y`."""
         rng = np.random.default_rng(seed)
         pool = self.size if self.cases is None else 20 * self.size
-        table, risk = self._table(rng.standard_normal((pool, self.normals)))
+        table, risk = self.patients(rng.standard_normal((pool, self.normals)))
         table["y"] = (rng.random(pool) < risk).astype(int)
         if self.cases is None:
             return table
@@ -101,7 +101,8 @@ class Scenario:
         kept = table[table.groupby("y").cumcount() < wanted]
         return kept.sample(frac=1, random_state=rng).reset_index(drop=True)
 
-    def _table(self, normals: Floats) -> tuple[pd.DataFrame, Floats]:
+    def patients(self, normals: Floats) -> tuple[pd.DataFrame, Floats]:
+        """The columns and true risks of the patients with these standard normals."""
         patients = self.describe(normals)
         risk = self.link(patients.location + patients.spread * normals[:, 1])
         return pd.DataFrame(patients.first | patients.second), risk
@@ -117,12 +118,12 @@ class Scenario:
     @cached_property
     def population(self) -> pd.DataFrame:
         """A large quasi-random sample on which to score rules."""
-        return self._table(self._normals)[0]
+        return self.patients(self._normals)[0]
 
     @cached_property
     def risk(self) -> Floats:
         """The true risk of each row of `population`, given both steps."""
-        return self._table(self._normals)[1]
+        return self.patients(self._normals)[1]
 
     @cached_property
     def first_risk(self) -> Floats:

@@ -9,12 +9,14 @@ import pandas as pd
 
 from bayesseq.baselines.algorithm import Limits, Problem
 from bayesseq.cohort import Cohort, Column, Study, TableSource, encode, load_cohort, read_table
+from bayesseq.cohort.sample import Sample
 from bayesseq.evaluation.paths import Paths, decisions, follow_results
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.errors import InputError
 
 __all__ = [
     "Baseline",
+    "check_plain",
     "complete_cohort",
     "feature_names",
     "features",
@@ -57,6 +59,7 @@ def complete_cohort(study: Study, data: TableSource | Cohort) -> Cohort:
     if not isinstance(study, Study):
         raise InputError(f"This baseline needs a Study, not {type(study).__name__}.")
     cohort = load_cohort(study, data)
+    check_plain(cohort)
     gaps = np.isnan(cohort.values).sum(axis=0)
     if gaps.any():
         pairs = zip(study.columns, gaps, strict=True)
@@ -66,6 +69,15 @@ def complete_cohort(study: Study, data: TableSource | Cohort) -> Cohort:
             'Set missing="drop" in the study to train them on the complete rows.'
         )
     return cohort
+
+
+def check_plain(sample: Sample) -> None:
+    """Refuse a design for which the papers' estimators would be wrong."""
+    if not sample.design.plain:
+        raise InputError(
+            "The papers' estimators need independent patients of equal weight, each with a known "
+            "outcome. These have clusters, weights or unknown outcomes; use bayesseq.fit."
+        )
 
 
 def history(study: Study, step: int) -> range:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayesseq.baselines.common import check_plain
 from bayesseq.cohort import TableSource, Trial, TrialCohort, load_trial, read_table
 from bayesseq.evaluation.doubly_robust import check_arms
 from bayesseq.evaluation.propensities import propensities
@@ -65,6 +66,7 @@ class OwlRule:
             trained.outcome.coding,
             patients,
         )
+        check_plain(data)
         return float(_value(data.outcome.values, data.treated, propensity, treat))
 
     def __repr__(self) -> str:
@@ -88,6 +90,7 @@ def owl(
     if not isinstance(trial, Trial):
         raise InputError(f"This baseline needs a Trial, not {type(trial).__name__}.")
     data = load_trial(trial, patients)
+    check_plain(data)
     check_arms(data)
     if (gaps := np.isnan(data.values).any(axis=0)).any():
         raise InputError(

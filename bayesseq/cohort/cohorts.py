@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from bayesseq.cohort.gaps import check_imputable
 from bayesseq.cohort.imputation import impute
 from bayesseq.cohort.reading.tables import TableSource
 from bayesseq.cohort.sample import Sample, build_sample, select_rows
@@ -24,6 +25,11 @@ class Cohort(Sample):
     study: Study
 
     def __post_init__(self) -> None:
+        if self.study.prevalence and not self.design.known.all():
+            raise InputError(
+                "prevalence is for a case-control sample, in which every outcome is known. Leave "
+                'it out to have it estimated, or set missing="drop".'
+            )
         for column, direction in zip(self.columns, self.study.directions, strict=True):
             if direction and not column.has_direction:
                 raise InputError(
@@ -47,23 +53,32 @@ class Cohort(Sample):
 
     @property
     def cases(self) -> Bools:
-        """Who has the disease."""
+        """Who is known to have the disease."""
         return self.outcome.values == 1
+
+    @property
+    def controls(self) -> Bools:
+        """Who is known not to."""
+        return self.outcome.values == 0
 
     @property
     def prevalence(self) -> float:
         """The population's: as the study states it, or else the sample's."""
-        return self.study.prevalence or float(self.cases.mean())
+        return self.study.prevalence or float(np.average(self.cases, weights=self.design.counted))
 
     @cached_property
     def weights(self) -> Floats:
-        """Weights, averaging 1, that make a case-control sample stand for its population."""
+        """Weights, averaging 1, that make the sample stand for its population."""
+        if self.study.prevalence is None:
+            return self.design.sampling
         stated, sampled = self.prevalence, self.cases.mean()
         return np.where(self.cases, stated / sampled, (1 - stated) / (1 - sampled))
 
     @property
     def offset(self) -> float:
-        """The population's log-odds less the sample's."""
+        """The population's log-odds less a case-control sample's."""
+        if self.study.prevalence is None:
+            return 0.0
         return float(np.log(self.weights[self.cases.argmax()] / self.weights[self.cases.argmin()]))
 
     @property
@@ -72,7 +87,8 @@ class Cohort(Sample):
 
     def imputation(self, seed: int, number: int) -> Floats:
         rng = np.random.default_rng([seed, 3, number])
-        return impute(self.values, self.columns, self.outcome.values, rng)
+        outcome = self.guessed_outcomes(np.empty((len(self), 0)), rng)
+        return impute(self.values, self.columns, outcome, rng)
 
 
 def load_cohort(study: Study, data: TableSource | Cohort) -> Cohort:
@@ -84,4 +100,5 @@ def load_cohort(study: Study, data: TableSource | Cohort) -> Cohort:
         data.check_read_as(study)
         return replace(cast(Cohort, data), study=study)
     parts, _ = build_sample(study, select_rows(study, data), {})
+    check_imputable(parts["columns"], parts["values"], parts["outcome"])
     return Cohort(study=study, **parts)

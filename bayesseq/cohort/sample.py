@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesseq.cohort.columns import Column, infer_column
+from bayesseq.cohort.design import Design, read_design, read_weights
+from bayesseq.cohort.gaps import check_dropped
+from bayesseq.cohort.imputation import impute
 from bayesseq.cohort.outcomes import Coding, Outcome, infer_coding, read_outcome
 from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key
 from bayesseq.cohort.reading.levels import read_levels
@@ -20,6 +24,8 @@ from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.errors import InputError
 from bayesseq.support.messages import counted, listing, name_cells, name_rows, quoted, suggest, warn
 from bayesseq.support.notes import Note, Notes
+
+_MOST_INTERCEPTS = 1000  # a fit holds every draw of each
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -32,6 +38,8 @@ class Sample(ABC):
     values : ndarray of shape (patients, columns)
         NaN only under ``missing="impute"``.
     outcome : Outcome
+    design : Design
+        The weights and clusters. In a fit's patients, also the chances of a known outcome.
     rows : ndarray of shape (patients,)
         The patients' positions in the table given.
     labels : Index
@@ -45,6 +53,7 @@ class Sample(ABC):
     columns: tuple[Column, ...]
     values: Floats
     outcome: Outcome
+    design: Design
     rows: Ints
     labels: pd.Index
     dropped: pd.Index
@@ -61,7 +70,35 @@ class Sample(ABC):
     @property
     def weights(self) -> Floats:
         """How much of the population each patient stands for; they average 1."""
-        return np.ones(len(self))
+        return self.design.sampling
+
+    @cached_property
+    def intercepts(self) -> Ints | None:
+        """The clusters, if a model can give each its own intercept."""
+        possible = 1 < self.design.cluster_count <= _MOST_INTERCEPTS and not self.outcome_is_shared
+        return self.design.clusters if possible else None
+
+    @cached_property
+    def outcome_is_shared(self) -> bool:
+        """Whether a cluster has only ever one outcome, as one patient's repeat samples do."""
+        if (clusters := self.design.clusters) is None:
+            return False
+        known = self.design.known
+        return pd.Series(self.outcome.values[known]).groupby(clusters[known]).nunique().max() == 1
+
+    @cached_property
+    def likelihood_weights(self) -> Floats:
+        """Each outcome's weight in a model, scaled so that their mean is as sure as it really is.
+
+        An outcome that is unknown for reasons in the columns just drops out of a regression on
+        them. The scaling also allows for any clusters that have no `intercepts`.
+        """
+        design, outcome = self.design, self.outcome.filled
+        weights = design.counted if self.outcome.selective else design.sampling * design.known
+        residuals = outcome - np.average(outcome, weights=weights)
+        scores = weights * residuals
+        pooled = design.totals(scores) if self.intercepts is None else scores
+        return weights * round((scores @ residuals) / max(scores @ scores, pooled @ pooled), 9)
 
     @property
     def fixed_shares(self) -> tuple[Bools, ...]:
@@ -71,6 +108,14 @@ class Sample(ABC):
     @abstractmethod
     def imputation(self, seed: int, number: int) -> Floats:
         """One completed copy of `values`, for a model to be fitted to."""
+
+    def guessed_outcomes(self, given: Floats, rng: np.random.Generator) -> Floats:
+        """The outcomes to impute `values` from. Unknown ones are drawn, using any `given` too."""
+        if self.design.known.all() or not np.isnan(self.values).any():
+            return self.outcome.filled
+        table = np.column_stack([self.values, self.outcome.values])
+        columns = (*self.columns, Column(name=self.spec.outcome, kind="numeric"))
+        return impute(table, columns, given, rng)[:, -1]
 
     def check_read_as(self, spec: Spec) -> None:
         """Refuse a definition that would have read these patients' table differently."""
@@ -92,9 +137,11 @@ class Sample(ABC):
         arrays: dict[str, Any] = {
             k: v[chosen] for k, v in parts.items() if isinstance(v, np.ndarray)
         }
-        return replace(
-            self, labels=self.labels[chosen], outcome=self.outcome.take(chosen), **arrays
-        )
+        design = self.design.take(chosen)
+        if self.spec.weight:
+            design = replace(design, sampling=design.sampling / design.sampling.mean())
+        arrays |= {"outcome": self.outcome.take(chosen), "design": design}
+        return replace(self, labels=self.labels[chosen], **arrays)
 
     def describe(self) -> pd.DataFrame:
         """Return each column's inferred type, its levels and its count of missing values."""
@@ -133,7 +180,7 @@ def origin_notes(table: pd.DataFrame) -> Notes:
 
 def select_rows(spec: Spec, data: TableSource, others: Sequence[str] = ()) -> Selection:
     """Read the table, check that it has every column, and apply `where`."""
-    wanted = [spec.outcome, *others, *spec.columns, *spec.where]
+    wanted = [spec.outcome, *others, *spec.columns, *spec.design_columns, *spec.where]
     wanted += [spec.id] if spec.id else []
     table = read_table(data, wanted)
     for name in wanted:
@@ -150,6 +197,7 @@ def select_rows(spec: Spec, data: TableSource, others: Sequence[str] = ()) -> Se
             "listed" if name_key(name) == name_key(spec.id) else " or ".join(map(display, labels))
         )
         selection = selection.keep(kept, f"{name} is not {allowed}")
+    selection = selection.keep(read_weights(spec, selection.table) > 0, "their weight is 0")
     size_limits.check_limit(
         len(selection.rows), size_limits.MAX_FIT_ROWS, "rows to fit", "Fit a sample."
     )
@@ -169,32 +217,39 @@ def _rows_with(cells: pd.Series, labels: Sequence[object]) -> Bools:
 
 
 def build_sample(
-    spec: Spec, selection: Selection, essential: Mapping[str, Floats]
+    spec: Spec, selection: Selection, essential: Mapping[str, Floats], arms: Floats | None = None
 ) -> tuple[dict[str, Any], Bools]:
     """Encode the selected rows under the spec's policy on missing values.
 
-    `essential` holds further columns that, like the outcome, are never imputed. Returns the
+    `essential` holds further columns that are never imputed. Returns the
     fields of a `Sample`, and which of the selected rows it keeps.
     """
     coding = infer_coding(selection.table, spec)
     outcome = read_outcome(selection.table, spec.outcome, coding)
     columns, values = _infer_columns(selection.table, spec)
-    labels = patient_labels(selection.table, spec.id)
-    gaps = {name: np.isnan(v) for name, v in {spec.outcome: outcome.values, **essential}.items()}
+    labels = patient_labels(selection.table, spec.row_id)
+    gaps = {name: np.isnan(v) for name, v in essential.items()}
     if spec.missing != "impute":
+        name = f"{spec.outcome} or {spec.time}" if spec.time else spec.outcome
+        gaps = {name: outcome.missing, **gaps}
         gaps |= dict(zip(spec.columns, np.isnan(values).T, strict=True))
-    kept = ~np.any(list(gaps.values()), axis=0)
+    kept = ~np.any([np.zeros(len(values), bool), *gaps.values()], axis=0)
     if not kept.all():
+        if spec.missing == "drop":
+            check_dropped(
+                columns, values, outcome, kept, np.zeros(len(kept)) if arms is None else arms
+            )
         selection = _drop(spec, selection, gaps, labels)
         # Levels that only the dropped patients had must count as unseen.
         columns, values = _infer_columns(selection.table, spec)
     outcome = outcome.take(kept)
-    _check_outcome(outcome, spec.outcome)
+    outcome.check(spec.outcome)
     notes = (*selection.notes, *_outcome_notes(spec.outcome, coding))
     return {
         "columns": columns,
         "values": values,
         "outcome": outcome,
+        "design": read_design(spec, selection.table, outcome.known),
         "rows": selection.rows,
         "labels": labels[kept],
         "dropped": labels[~kept],
@@ -215,7 +270,8 @@ def patient_labels(table: pd.DataFrame, id_column: str | None) -> pd.Index:
     if (repeated := text.str.lower().duplicated(keep=False).to_numpy()).any():
         raise InputError(
             f"Column {quoted(id_column)} repeats patients: {name_cells(cells, repeated)}. "
-            "Keep one row for each patient; `where` can pick one visit."
+            f"To keep every row of a patient, set cluster={quoted(id_column)}; or let `where` pick "
+            f"one visit."
         )
     return pd.Index(cells if cells.dtype.kind in "iuf" else text, name=id_column)
 
@@ -243,8 +299,8 @@ def _drop(
     if spec.missing == "error":
         raise InputError(
             f"Values are missing in {int(incomplete.sum()):,} of {counted(len(labels), 'row')} "
-            f'({rows}). By column: {_counts(gaps)}. Set missing="drop" to leave those patients '
-            'out, or missing="impute" to keep all whose outcome is known.'
+            f'({rows}). By column: {_counts(gaps)}. Set missing="impute" to keep those '
+            'patients and correct for what is missing, or missing="drop" to leave them out.'
         )
     if incomplete.all():
         raise InputError(
@@ -252,19 +308,9 @@ def _drop(
             'Leave out the emptiest columns, or set missing="impute".'
         )
     narrowed = selection.keep(~incomplete, f"values are missing ({_counts(gaps)})")
-    who = f"{spec.id} {listing(labels[incomplete], 5)}" if spec.id else rows
+    who = f"{spec.id} {listing(labels[incomplete], 5)}" if spec.row_id else rows
     warn(f"{narrowed.notes[-1]} They are {who}.")
     return narrowed
-
-
-def _check_outcome(outcome: Outcome, name: str) -> None:
-    if np.ptp(outcome.values) == 0:
-        value = outcome.label(outcome.values[0])
-        raise InputError(
-            f"The outcome {quoted(name)} is {value} for all "
-            f"{counted(len(outcome.values), 'patient')} to train on, so there is nothing to "
-            "learn. Check `positive`, `where` and `missing`."
-        )
 
 
 def _outcome_notes(name: str, coding: Coding) -> list[Note]:

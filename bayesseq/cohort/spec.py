@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -12,6 +12,7 @@ from bayesseq.cohort.keys import (
     Labels,
     Name,
     Names,
+    Number,
     refuse_repeats,
 )
 from bayesseq.cohort.reading.labels import Label, label_key, name_key
@@ -42,6 +43,11 @@ class Spec(Record):
     missing: Literal["error", "drop", "impute"] = "error"
     missing_codes: dict[Name, Labels] = Field(default_factory=dict)
     where: dict[Name, Labels] = Field(default_factory=dict)
+    cluster: Name | None = None
+    weight: Name | None = None
+    time: Name | None = None
+    horizon: Annotated[Number, Field(gt=0)] | None = None
+    competing: Labels | None = None
 
     def reads_like(self, other: "Spec") -> bool:
         """Whether two definitions make the same patients, columns and outcome of any table."""
@@ -56,6 +62,21 @@ class Spec(Record):
     @abstractmethod
     def columns(self) -> tuple[str, ...]:
         """The modelled columns."""
+
+    @property
+    def design_columns(self) -> tuple[str, ...]:
+        """The columns of clusters, weights and times, where there are any."""
+        return tuple(filter(None, (self.cluster, self.weight, self.time)))
+
+    @property
+    def by_horizon(self) -> str:
+        """Words to follow the outcome's name, if it is an event in time."""
+        return f" by {self.time} {self.horizon:g}" if self.time else ""
+
+    @property
+    def row_id(self) -> str | None:
+        """The `id`, unless it is the `cluster` and so may repeat."""
+        return None if name_key(self.id) == name_key(self.cluster) else self.id
 
     def without_filters(self) -> Self:
         """Return the definition that a rule keeps: `where` may name people, so it goes."""
@@ -94,7 +115,13 @@ class Spec(Record):
         size_limits.check_limit(
             len(modelled), size_limits.MAX_COLUMNS, "modelled columns", "Combine some into a score."
         )
-        roles = (*modelled, *others, *([self.id] if self.id else []))
+        if (self.time is None) != (self.horizon is None) or (self.competing and not self.time):
+            raise InputError(
+                "Give `time` and `horizon` together: the column that says when follow-up ended, "
+                "and the time by which the event counts. `competing` needs both."
+            )
+        others = (*others, *self.design_columns)
+        roles = (*modelled, *others, *([self.row_id] if self.row_id else []))
         refuse_repeats(roles, "column", "Each column has one role; remove one mention.")
         refuse_repeats(
             (*self.categorical, *self.numeric), "column", "Make it categorical or numeric, once."
@@ -113,11 +140,11 @@ class Spec(Record):
         if self.negative and not self.positive:
             raise InputError("negative: give `positive` as well.")
         stated = [*map(label_key, self.positive or ()), *map(label_key, self.negative or ())]
-        stated += self.codes_for(self.outcome)
+        stated += (*self.codes_for(self.outcome), *map(label_key, self.competing or ()))
         if twice := [key for key in stated if stated.count(key) > 1]:
             raise InputError(
-                f"The outcome {quoted(twice[0])} is listed twice among `positive`, `negative` "
-                "and `missing_codes`. Keep one."
+                f"The outcome {quoted(twice[0])} is listed twice among `positive`, `negative`, "
+                "`competing` and `missing_codes`. Keep one."
             )
 
 

@@ -95,13 +95,22 @@ class Study(Spec):
     increasing, decreasing : list of str
         Columns in which a higher, or a lower, result is worse, and never gets a milder verdict.
     id : str, optional
-        The column that identifies patients, who must not repeat.
+        The column that identifies patients, who must not repeat unless it is the `cluster`.
     missing : {"error", "drop", "impute"}
-        What to do about missing values in training.
+        What to do about missing values in training, unknown outcomes among them.
     missing_codes : dict
         For each column, further values that mean "missing", such as ``{"chol": [0]}``.
     where : dict
         Train only on rows with these values, such as ``{"site": "cleveland"}``.
+    cluster : str, optional
+        The column whose equal values mark rows that are not independent: a centre, a family, or
+        one patient's repeat samples. No rule uses it.
+    weight : str, optional
+        The column of sampling weights.
+    time, horizon : str and float, optional
+        The column of times to the event or the end of follow-up, and the time by which it counts.
+    competing : label or list of labels, optional
+        The outcomes that end follow-up and prevent the event.
     title : str, optional
         The heading of summaries and reports.
     """
@@ -151,6 +160,11 @@ class Study(Spec):
             "Merge tests that are ordered together.",
         )
         refuse_repeats((step.name for step in self.steps), "step", "Give each its own name.")
+        if self.prevalence and (self.weight or self.time):
+            raise InputError(
+                "prevalence is for a case-control sample. With `weight` or `time` it is estimated "
+                "from the patients, so leave it out."
+            )
         self._check_columns(self.columns, (self.outcome,))
         self._check_constraints()
         return self
@@ -183,7 +197,8 @@ class Study(Spec):
 
     def with_steps(self, steps: Sequence[Step]) -> Self:
         """The study with other steps, less whatever it says of the columns that they leave out."""
-        kept = {name_key(name) for step in steps for name in (*step.columns, self.outcome)}
+        modelled = (name for step in steps for name in step.columns)
+        kept = set(map(name_key, (*modelled, self.outcome, *self.design_columns)))
         keys: dict[str, Any] = dict(self) | {"steps": steps}
         for key in ("categorical", "numeric", "increasing", "decreasing"):
             keys[key] = [name for name in keys[key] if name_key(name) in kept]
@@ -295,7 +310,7 @@ class Trial(Spec):
     adjust : list of str
         Baseline columns that inform the model but never the rule.
     larger_is_better : bool
-        False for an outcome that is harmful.
+        False for an outcome that is harmful, which an event in `time` is unless this is True.
     propensity : float, str or None
         The probability of treatment: None for the observed allocation of a randomised trial,
         a number, the name of a column, or "estimate".
@@ -303,6 +318,8 @@ class Trial(Spec):
         The smallest effect, in the outcome's units, that makes treatment worth giving.
     positive, negative, categorical, numeric, ordered, id, missing, missing_codes, where, title
         As in `Study`.
+    cluster, weight, time, horizon, competing
+        As in `Study`. With `time`, the effect is the difference in risk by the horizon.
     """
 
     LINKS = ("gp", "linear")
@@ -328,6 +345,12 @@ class Trial(Spec):
     def from_toml(cls, path: PathLike) -> Self:
         """Read the definition in a study file; `read_study_file` also gives its run settings."""
         return _read(cls, path)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _events_are_harms(cls, keys: Any) -> Any:
+        timed = isinstance(keys, dict) and keys.get("time") is not None
+        return {"larger_is_better": False} | keys if timed else keys
 
     @field_validator("propensity", mode="before")
     @classmethod

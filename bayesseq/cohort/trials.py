@@ -47,9 +47,11 @@ class TrialCohort(Sample):
 
     def imputation(self, seed: int, number: int) -> Floats:
         """It uses the outcome, the arm and their product, as a fit must."""
-        outcome, arm = self.outcome.values, np.where(self.treated == self.treated[0], 1.0, -1.0)
+        rng = np.random.default_rng([seed, 2, number])
+        arm = np.where(self.treated == self.treated[0], 1.0, -1.0)
+        outcome = self.guessed_outcomes(arm, rng)
         known = np.column_stack([outcome, arm, arm * (outcome - outcome.mean())])
-        return impute(self.values, self.columns, known, np.random.default_rng([seed, 2, number]))
+        return impute(self.values, self.columns, known, rng)
 
     def blind_imputation(self, seed: int) -> Floats:
         """A completed copy of `values` that saw neither outcome nor arm, to judge a rule on."""
@@ -75,7 +77,7 @@ def load_trial(trial: Trial, data: TableSource | TrialCohort) -> TrialCohort:
     propensity = _propensity(trial, selection.table)
     if trial.propensity_column and propensity is not None:
         essential[trial.propensity_column] = propensity
-    parts, kept = build_sample(trial, selection, essential)
+    parts, kept = build_sample(trial, selection, essential, arm)
     treated = arm[kept] == 1
     if treated.all() or not treated.any():
         raise InputError(

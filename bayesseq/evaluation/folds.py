@@ -33,6 +33,7 @@ class Groups(NamedTuple):
 
     codes: Ints
     names: list[str]
+    one_each: bool = True  # whether each group has a fold of its own by default
 
 
 def assign_folds(side: Bools, count: int, rng: np.random.Generator) -> Ints:
@@ -52,12 +53,17 @@ def grouping(by: str | None) -> list[str]:
 def load_grouped(
     study: Study, data: TableSource | Cohort, by: str | None
 ) -> tuple[Cohort, Groups | None]:
-    """Load a cohort, and the groups that the column `by` makes of it."""
+    """Load a cohort, and the groups that the column `by`, or else its clusters, make of it."""
     if by is None:
-        return load_cohort(study, data), None
+        cohort = load_cohort(study, data)
+        design = cohort.design
+        if design.clusters is None or design.cluster_count < 2:
+            return cohort, None
+        names = design.sites or map(str, range(1, design.cluster_count + 1))
+        return cohort, Groups(design.clusters, list(names), one_each=design.units is None)
     if isinstance(data, Cohort):
         raise InputError(f"by={quoted(by)} needs the table itself: pass a DataFrame or a path.")
-    table = read_table(data, [*grouping(by), study.outcome, *study.columns])
+    table = read_table(data, [*grouping(by), study.outcome, *study.columns, *study.design_columns])
     cohort = load_cohort(study, table)
     cells = find_column(table, by).iloc[cohort.rows]
     levels = read_levels(cells)
@@ -71,6 +77,14 @@ def load_grouped(
             f"by: column {quoted(by)} is {quoted(levels.spellings[0])} for every patient in the "
             "study, so no group can be held out. Choose another column, or check `where`."
         )
+    if (units := cohort.design.units) is not None and len(
+        np.unique([units, levels.codes], axis=1).T
+    ) > units.max() + 1:
+        raise InputError(
+            f"by: column {quoted(by)} divides clusters of {quoted(study.cluster)}, whose rows "
+            f"would "
+            "then be on both sides of a fold. Choose a column that is the same within each cluster."
+        )
     return cohort, Groups(levels.codes, levels.spellings)
 
 
@@ -79,7 +93,7 @@ def plan_folds(
 ) -> list[Fold]:
     """Folds of whole `groups` or, without those, with the same share of cases."""
     units = len(outcome) if groups is None else len(groups.names)
-    count = folds if folds is not None else 5 if groups is None else units
+    count = folds if folds is not None else units if groups and groups.one_each else 5
     if not isinstance(count, Integral) or not 2 <= count <= units:
         raise InputError(f"folds must be a whole number from 2 to {units:,}, not {quoted(count)}.")
     if not isinstance(repeats, Integral) or repeats < 1:
@@ -97,7 +111,7 @@ def plan_folds(
             assigned = groups.codes if one_each else (rng.permutation(units) % count)[groups.codes]
         for fold in range(count):
             name = groups.names[fold] if groups and one_each else fold + 1
-            if not np.ptp(outcome[assigned != fold]):
+            if not np.isin((0, 1), outcome[assigned != fold]).all():
                 raise InputError(
                     f"Without fold {quoted(name)} the patients left all have the same outcome, so "
                     "there is nothing to train on. Choose other folds."

@@ -14,14 +14,8 @@ from bayesseq.support.notes import Note, Notes
 __all__ = ["propensities"]
 
 _OVERLAP = 0.02  # a propensity within this of 0 or 1 leaves one arm nearly unobserved
-
-
 _MOST_WITHOUT_OVERLAP = 0.05
-
-
 _IMPOSSIBLE_Z = 4.5
-
-
 _FALSE_ALARM = 1e-4  # the most that a randomised trial risks of being taken for confounded
 
 
@@ -29,7 +23,7 @@ def propensities(data: TrialCohort, values: Floats, resampling: Resampling) -> t
     """Each patient's probability of treatment, checked, and notes for the reader."""
     if data.trial.propensity is None:
         _check_balance(data, values)
-        return np.full(len(data), data.treated.mean()), ()
+        return np.full(len(data), np.average(data.treated, weights=data.weights)), ()
     # Overlap is judged against the allocation, so that a rare arm is not refused for being rare.
     edge = 2 * _OVERLAP * min(data.treated.mean(), 1 - data.treated.mean())
     if data.propensity is not None:
@@ -40,9 +34,12 @@ def propensities(data: TrialCohort, values: Floats, resampling: Resampling) -> t
         return data.propensity, (Note("propensity", note),) * bool(extreme)
 
     folds = resampling.folds(data.treated, 5, stream=4)
-    everyone = np.ones(len(data), dtype=bool)
     estimate = cross_fitted(
-        nuisance_features(data, values), 1.0 * data.treated, everyone, folds, binary=True
+        nuisance_features(data.columns, values),
+        1.0 * data.treated,
+        data.weights,
+        folds,
+        binary=True,
     )
     moved = _check_overlap(data, estimate, edge)
     note = (
@@ -71,27 +68,35 @@ def _check_balance(data: TrialCohort, values: Floats) -> None:
 
     Bernstein's bound, unlike a normal approximation, holds for rare levels and rare arms.
     """
-    basis, share = Basis.fit(data.columns, values, smooth=True), data.treated.mean()
+    basis = Basis.fit(data.columns, values, smooth=True)
+    share = np.average(data.treated, weights=data.weights)
     slopes = [t for t, kind in zip(basis.terms, basis.kinds(), strict=True) if kind == "linear"]
     for term in slopes:
         score = basis.with_terms([term]).features(values)[:, 0]
-        score -= score.mean()
+        score = data.weights * (score - np.average(score, weights=data.weights))
         excess = abs(score @ (data.treated - share))
-        spread = share * (1 - share) * (score @ score) + np.abs(score).max() * excess / 3
+        spread = share * (1 - share) * _squares(data, score) + np.abs(score).max() * excess / 3
         if excess**2 > 2 * spread * np.log(2 * len(slopes) / _FALSE_ALARM):
             raise InputError(
                 f"Column {quoted(data.columns[term[0].column].name)} differs between the arms far "
                 "more than randomisation allows. If it was measured after treatment, leave it out. "
                 'If it influenced the arm, set propensity="estimate", or name a column of known '
-                "probabilities of treatment."
+                "probabilities of treatment. If whole groups were randomised, name them in "
+                "`cluster`."
             )
+
+
+def _squares(data: TrialCohort, scores: Floats) -> float:
+    """Their sum of squares, by patient or by cluster: either may have been randomised."""
+    return float(max((scores**2).sum(), (data.design.totals(scores) ** 2).sum()))
 
 
 def _check_allocation(data: TrialCohort, propensity: Floats) -> None:
     """Refuse stated propensities that the arms given contradict, such as the control's."""
     for shape in (np.ones(len(data)), np.sign(propensity - np.median(propensity))):
-        excess = shape @ (data.treated - propensity)
-        if abs(excess) > _IMPOSSIBLE_Z * np.sqrt(shape**2 @ (propensity * (1 - propensity))):
+        scores = data.weights * shape
+        spread = _squares(data, scores * np.sqrt(propensity * (1 - propensity)))
+        if abs(scores @ (data.treated - propensity)) > _IMPOSSIBLE_Z * np.sqrt(spread):
             raise InputError(
                 f"propensity: {quoted(data.trial.propensity)} does not fit the arms given "
                 f"({data.treated.mean():.0%} had {quoted(data.arm_labels[1])}). It must be the "

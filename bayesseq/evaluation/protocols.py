@@ -10,15 +10,28 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesseq.cohort import Coding, Study, TableSource, Trial, find_column, read_outcome, read_table
+from bayesseq.cohort import (
+    Coding,
+    Column,
+    Outcome,
+    Study,
+    TableSource,
+    Trial,
+    find_column,
+    read_outcome,
+    read_table,
+)
+from bayesseq.cohort.columns import infer_column
+from bayesseq.cohort.design import Design, read_design
 from bayesseq.cohort.outcomes import infer_coding
 from bayesseq.cohort.reading.levels import read_levels
 from bayesseq.cohort.reading.tables import column_if_present
 from bayesseq.cohort.sample import origin_notes, patient_labels
 from bayesseq.evaluation import rates as observed
+from bayesseq.evaluation.ascertainment import design_notes, with_chances
 from bayesseq.evaluation.folds import grouping
 from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, Paths, decisions
-from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.errors import InputError
 from bayesseq.support.formats import WIDTH, amount, chance
 from bayesseq.support.intervals import tails
@@ -106,7 +119,9 @@ class _Followed(NamedTuple):
     outcome: Floats
     paths: Paths
     prevalence: float | None
-    sampled: Floats  # the numbers of controls and of cases
+    sampled: Floats  # the controls and the cases, as counted
+    design: Design
+    left_out: Bools  # of the rates, for want of an outcome
 
 
 def evaluate(
@@ -123,16 +138,22 @@ def evaluate(
     tail, _ = tails(ci_prob)
     assumed = _assumed_prevalence(study, prevalence)
     table = _read_patients(study, data, by)
-    outcome = read_outcome(table, study.outcome, coding or infer_coding(table, study)).values
-    if np.isnan(outcome).all():
+    read = read_outcome(table, study.outcome, coding or infer_coding(table, study))
+    if np.isnan(outcome := read.values).all():
         raise InputError(
             f"The outcome {quoted(study.outcome)} is missing in every row, so there is nothing to "
             "evaluate against. For the actions alone, use decide."
         )
     paths, risk = follow(table)
     ordered = study.model_copy(update={"steps": study.steps[:steps_used]})
-    sampled = observed.counts_of(outcome, paths.action).sum(axis=1)
-    sample = _Followed(ordered, outcome, paths, assumed, sampled)
+    # Unless the study says that the columns explain them, unknown outcomes are left out.
+    if not read.known.all() and (study.time or study.missing == "impute"):
+        design = _with_chances(study, table, read, read_design(study, table, read.known))
+        left_out = design.unseen
+    else:
+        design, left_out = read_design(study, table, np.ones(len(table), dtype=bool)), ~read.known
+    sampled = observed.counts_of(outcome, paths.action, design.counted).sum(axis=1)
+    sample = _Followed(ordered, outcome, paths, assumed, sampled, design, left_out)
     groups = groups_of(study, table, by)
     rows = [_measures(sample, members, tail) for members in groups.values()]
     result = pd.DataFrame(rows, pd.Index(list(groups), name=by))
@@ -143,7 +164,12 @@ def evaluate(
         decisions(study, paths, risk, table.index).assign(outcome=outcome),
         assumed,
         ci_prob,
-        (*_notes(sample, result, flows[_ALL]), *origin_notes(table)),
+        (
+            *_notes(sample, result, flows[_ALL]),
+            *design_notes(study, design),
+            *_absent_notes(study, table),
+            *origin_notes(table),
+        ),
     )
 
 
@@ -160,13 +186,32 @@ def _assumed_prevalence(study: Study, given: object) -> float | None:
 
 
 def _read_patients(study: Study, data: TableSource, by: str | None) -> pd.DataFrame:
-    table = read_table(data, [study.outcome, *study.columns, *grouping(by)])
+    table = read_table(data, [study.outcome, *study.columns, *study.design_columns, *grouping(by)])
     table = table.loc[table.notna().any(axis="columns").to_numpy()]
     if not len(table):
         raise InputError("The table has a header but no patients.")
-    if study.id and column_if_present(table, study.id) is not None:
-        patient_labels(table, study.id)  # refuses a patient who would be counted twice
+    if study.row_id and column_if_present(table, study.row_id) is not None:
+        patient_labels(table, study.row_id)  # refuses a patient who would be counted twice
     return table
+
+
+def _with_chances(study: Study, table: pd.DataFrame, outcome: Outcome, design: Design) -> Design:
+    """Estimate the chances of a known outcome from the recorded columns, and which are blank."""
+    outcome.check_known()
+    columns, values = [], []
+    for name in study.columns:
+        if (cells := column_if_present(table, name)) is None or cells.isna().all():
+            continue
+        column, own = infer_column(cells, name, study)
+        columns += [column, Column(name=f"{name} is blank", kind="numeric")]
+        values += [np.where(np.isnan(own), np.nanmin(own), own), 1.0 * np.isnan(own)]
+    return with_chances(design, outcome, columns, np.column_stack(values))
+
+
+def _absent_notes(study: Study, table: pd.DataFrame) -> Iterator[Note]:
+    for name, taken in ((study.cluster, "independent"), (study.weight, "of equal weight")):
+        if name and column_if_present(table, name) is None:
+            yield Note("design", f"The table has no column {name}, so its rows count as {taken}.")
 
 
 def groups_of(spec: Study | Trial, table: pd.DataFrame, by: str | None) -> dict[str, Ints]:
@@ -186,11 +231,15 @@ def _measures(sample: _Followed, members: Ints, tail: float) -> dict[str, float]
     study, prevalence, sampled = sample.study, sample.prevalence, sample.sampled
     outcome, action = sample.outcome[members], sample.paths.action[members]
     counts = observed.counts_of(outcome, action)
-    unverified = np.bincount(action[np.isnan(outcome)], minlength=3)
+    design, unverified = (
+        sample.design.take(members),
+        np.bincount(action[sample.left_out[members]], minlength=3),
+    )
     weights = observed.weights_of(outcome, prevalence, sampled)
-    estimates = observed.rates(counts, tail, prevalence, sampled)
+    weights *= design.inverse if prevalence else 1
+    estimates, worth = observed.design_rates(outcome, action, design, tail, prevalence, sampled)
     estimates["expected_cost"] = observed.cost(
-        study, action, sample.paths.step[members], weights, tail
+        study, action, sample.paths.step[members], weights, design, tail
     )
     row: dict[str, float] = {
         "patients": len(members),
@@ -204,7 +253,7 @@ def _measures(sample: _Followed, members: Ints, tail: float) -> dict[str, float]
             worst, best = best, worst
         row |= {name: value, f"{name}_lower": lower, f"{name}_upper": upper}
         row |= {f"{name}_worst": worst, f"{name}_best": best}
-    least, most = observed.prob_on_target(counts, unverified, study.target)
+    least, most = observed.prob_on_target(worth, unverified, study.target)
     return row | {
         "caught": int(counts[1, REFER]),
         "missed": int(counts[1, RULE_OUT]),
@@ -250,7 +299,7 @@ def _notes(sample: _Followed, table: pd.DataFrame, flow: pd.DataFrame) -> Iterat
                 "Among resolved patients alone, who may be the easier ones, sensitivity is "
                 f"{overall['tpr']:.1%} and the false-positive rate {overall['fpr']:.1%}.",
             )
-    if overall["no_outcome"]:
+    if sample.left_out.any():
         yield Note("unverified", _unverified_note(sample))
     yield Note("prevalence", _prevalence_note(sample))
 
@@ -259,7 +308,8 @@ def _prevalence_note(sample: _Followed) -> str:
     if sample.prevalence is None:
         return (
             "Costs and predictive values take the sample as it is, with a prevalence of "
-            f"{sample.sampled[1] / sample.sampled.sum():.1%}. For a case-control sample, give "
+            f"{sample.sampled[1] / sample.sampled.sum():.1%}. For a "
+            f"case-control sample, give "
             "prevalence=."
         )
     if sample.sampled.all():
@@ -277,14 +327,15 @@ def _prevalence_note(sample: _Followed) -> str:
 
 def _unverified_note(sample: _Followed) -> str:
     """Outcomes are often missing because the patient was not referred, which hides missed cases."""
-    action, unknown = sample.paths.action, np.isnan(sample.outcome)
+    action, unknown = sample.paths.action, sample.left_out
     note = f"Left out of the rates: {counted(int(unknown.sum()), 'patient')} with no outcome."
     if not (hidden := int(np.sum(unknown & (action != REFER)))) or not sample.sampled[1]:
         return note
-    caught = np.sum((sample.outcome == 1) & (action == REFER))
+    caught = sample.design.counted @ ((sample.outcome == 1) & (action == REFER))
+    cases = sample.sampled[1] + sample.design.sampling @ (unknown & (action != REFER))
     return (
         f"{note} The protocol did not refer {hidden:,} of them; were those all cases, sensitivity "
-        f"could be as low as {caught / (sample.sampled[1] + hidden):.1%}."
+        f"could be as low as {caught / cases:.1%}."
     )
 
 

@@ -6,11 +6,22 @@ import numpy as np
 from scipy.special import betainc, betaincinv
 
 from bayesseq.cohort import Study
+from bayesseq.cohort.design import Design
 from bayesseq.cohort.goals import Target
 from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, safe_action
-from bayesseq.support.arrays import Floats, Ints
+from bayesseq.evaluation.resampling import effective_counts
+from bayesseq.support.arrays import Bools, Floats, Ints
 
-__all__ = ["Estimate", "cost", "counts_of", "jeffreys", "prob_on_target", "rates", "weights_of"]
+__all__ = [
+    "Estimate",
+    "cost",
+    "counts_of",
+    "design_rates",
+    "jeffreys",
+    "prob_on_target",
+    "rates",
+    "weights_of",
+]
 
 
 class Estimate(NamedTuple):
@@ -30,11 +41,15 @@ class Estimate(NamedTuple):
 _UNKNOWN = Estimate(*[np.nan] * 5)
 
 
-def counts_of(outcome: Floats, action: Ints) -> Floats:
+def counts_of(outcome: Floats, action: Ints, weights: Floats | None = None) -> Floats:
     """Patients by (outcome, action). Those with no outcome are left out."""
     known = ~np.isnan(outcome)
     cells = 3 * outcome[known].astype(int) + action[known]
-    return np.bincount(cells, minlength=6).reshape(2, 3).astype(float)
+    return (
+        np.bincount(cells, None if weights is None else weights[known], 6)
+        .reshape(2, 3)
+        .astype(float)
+    )
 
 
 def weights_of(outcome: Floats, prevalence: float | None, sampled: Floats) -> Floats:
@@ -77,6 +92,36 @@ def rates(
     }
 
 
+def design_rates(
+    outcome: Floats,
+    action: Ints,
+    design: Design,
+    tail: float,
+    prevalence: float | None,
+    sampled: Floats,
+    repeats: int = 1,
+) -> tuple[dict[str, Estimate], Floats]:
+    """`rates` under any design, and the counts that each class is worth.
+
+    Each patient has `repeats` rows.
+    """
+    if design.by_head:
+        counts: Floats = counts_of(outcome, action) / repeats
+        return rates(counts, tail, prevalence, sampled), counts
+    design = design.calibrated(action)
+    counts = counts_of(outcome, action, design.counted)
+
+    def scale(among: Bools, hit: Bools) -> float:
+        worth = effective_counts(design, among, hit, repeats).sum()
+        return float(worth / (design.counted[among].sum() or 1.0))
+
+    by_class = np.array([scale(outcome == value, action == REFER) for value in (0, 1)])
+    found = rates(counts * by_class[:, None], tail, prevalence, sampled * by_class * repeats)
+    for name, verdict in (("ppv", REFER), ("npv", RULE_OUT)) if prevalence is None else ():
+        found[name] = rates(counts * (scale(action == verdict, outcome == 1) or 1), tail)[name]
+    return found, counts * by_class[:, None]
+
+
 def prob_on_target(counts: Floats, unverified: Ints, target: Target) -> tuple[float, float]:
     """The probability that the study's target is met, in the worst case and in the best.
 
@@ -93,22 +138,31 @@ def prob_on_target(counts: Floats, unverified: Ints, target: Target) -> tuple[fl
 
 
 def cost(
-    study: Study, action: Ints, step: Ints, weights: Floats, tail: float, repeats: int = 1
+    study: Study,
+    action: Ints,
+    step: Ints,
+    weights: Floats,
+    design: Design,
+    tail: float,
+    repeats: int = 1,
 ) -> Estimate:
     """The mean cost of patients whose last `action` came at `step`, each `repeats` times over.
 
     An unresolved patient costs at least the test that was ordered, which is what `value` counts,
     and at most every test and a referral.
     """
-    if not weights.sum() > 0:
+    if not weights @ design.sampling > 0:
         return _UNKNOWN
     spent, unresolved = np.cumsum(study.costs), action == TEST
     least = spent[step + unresolved] + study.referral_cost * (action == REFER)
     cheapest, dearest = spent[0], spent[-1] + study.referral_cost
-    shares = weights / weights.sum()
-    low, lower, _ = _bounded_mean(least, shares, cheapest, dearest, tail, repeats)
+    shares = weights * design.sampling / (weights @ design.sampling)
+    deviations = shares * (least - shares @ least)
+    effect = (design.totals(deviations) ** 2).sum() / (deviations @ deviations or 1.0)
+    alike = max(float(effect), repeats)
+    low, lower, _ = _bounded_mean(least, shares, cheapest, dearest, tail, alike)
     most = np.where(unresolved, dearest, least)
-    high, _, upper = _bounded_mean(most, shares, cheapest, dearest, tail, repeats)
+    high, _, upper = _bounded_mean(most, shares, cheapest, dearest, tail, alike)
     return Estimate(low, lower, upper, low, high)
 
 
@@ -143,7 +197,7 @@ def _weighted_share(
 
 
 def _bounded_mean(
-    values: Floats, shares: Floats, low: float, high: float, tail: float, repeats: int
+    values: Floats, shares: Floats, low: float, high: float, tail: float, repeats: float
 ) -> tuple[float, float, float]:
     """A weighted mean of values from `low` to `high`, and its interval.
 

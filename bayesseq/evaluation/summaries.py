@@ -11,7 +11,7 @@ from bayesseq.support.arrays import Bools
 from bayesseq.support.intervals import interval
 from bayesseq.support.labelled import SAMPLE_DIMS
 
-__all__ = ["characteristics", "summarise"]
+__all__ = ["characteristics", "participants", "summarise"]
 
 _FEWEST_DESCRIBED = 5  # the quartiles of fewer patients are their own values
 
@@ -52,3 +52,14 @@ def _quartiles(values: np.ndarray) -> str:
     quartiles = np.quantile(values, [0.5, 0.25, 0.75])
     text = (np.format_float_positional(q, 3, fractional=False, trim="-") for q in quartiles)
     return "{} ({} to {})".format(*text)
+
+
+def participants(sample: Sample, groups: Mapping[str, Bools]) -> pd.DataFrame:
+    """Each group's `patients`, and how many had the outcome, had not, or are `unknown`."""
+    outcome = sample.outcome
+    kinds = {"patients": np.ones(len(sample), dtype=bool)}
+    if outcome.binary:
+        kinds |= {"positive": outcome.values == 1, "negative": outcome.values == 0}
+    kinds["unknown"] = ~outcome.known
+    counts = np.array(list(groups.values()), dtype=int) @ np.transpose(list(kinds.values()))
+    return pd.DataFrame(counts, pd.Index(list(groups), name="group"), list(kinds))

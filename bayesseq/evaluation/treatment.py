@@ -9,15 +9,18 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from bayesseq.cohort import Coding, TableSource, Trial, TrialCohort, load_trial, read_table
+from bayesseq.cohort.design import Design
 from bayesseq.cohort.reading.labels import name_key
 from bayesseq.cohort.reading.tables import column_if_present
+from bayesseq.evaluation.ascertainment import ascertained
 from bayesseq.evaluation.doubly_robust import check_arms, ridge_scores
 from bayesseq.evaluation.folds import grouping
 from bayesseq.evaluation.propensities import propensities
 from bayesseq.evaluation.protocols import groups_of
-from bayesseq.evaluation.resampling import Resampling
+from bayesseq.evaluation.resampling import Resampling, mean_and_error
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.messages import counted, listing, name_rows, warn
+from bayesseq.support.notes import about
 
 __all__ = ["Tried", "observed_performance", "try_out"]
 
@@ -46,7 +49,9 @@ def try_out(
     Columns that neither the rule nor the propensities need only narrow the intervals. So they may
     be absent, and their gaps are filled without sight of the arm or the outcome.
     """
-    table = read_table(patients, [trial.outcome, trial.arm, *trial.columns, *grouping(by)])
+    table = read_table(
+        patients, [trial.outcome, trial.arm, *trial.columns, *trial.design_columns, *grouping(by)]
+    )
     if propensity is None and isinstance(trial.propensity, str):
         propensity = trial.propensity
     needed = list(trial.columns if propensity == "estimate" else used)
@@ -62,6 +67,9 @@ def try_out(
         data = data.take(~blank)
     check_arms(data)
     data = replace(data, values=data.blind_imputation(seed=0))
+    data = ascertained(data, data.values, data.treated)
+    for note in about("design", data.notes) if not data.design.known.all() else ():
+        warn(note)
     kept = table.iloc[data.rows]
     return Tried(
         data,
@@ -82,7 +90,13 @@ def _definition(
 
     spare = [name for name in trial.columns if name not in needed and has(name)]
     columns = [*needed, *spare] or trial.covariates
-    known = set(map(name_key, (*columns, trial.outcome, trial.arm, propensity)))
+    design = {
+        key: name
+        for key in ("id", "cluster", "weight")
+        if (name := getattr(trial, key)) and has(name)
+    }
+    design |= {"time": trial.time} if trial.time else {}
+    known = set(map(name_key, (*columns, trial.outcome, trial.arm, propensity, *design.values())))
     keys: dict[str, Any] = {
         "outcome": trial.outcome,
         "arm": trial.arm,
@@ -91,7 +105,9 @@ def _definition(
         "min_benefit": trial.min_benefit,
         "propensity": propensity,
         "missing": "impute",
-        "id": trial.id if trial.id and has(trial.id) else None,
+        **design,
+        "horizon": trial.horizon,
+        "competing": trial.competing,
         "categorical": [name for name in trial.categorical if name_key(name) in known],
         "numeric": [name for name in trial.numeric if name_key(name) in known],
         "ordered": {k: v for k, v in trial.ordered.items() if name_key(k) in known},
@@ -117,11 +133,12 @@ def observed_performance(tried: Tried, constant: bool, by: str | None, tail: flo
     rows = []
     for members in groups.values():
         # A group that one arm barely reached says nothing of that arm.
-        informative = np.bincount(data.treated[members], minlength=2).min() >= 2
+        informative = np.bincount(data.treated[members], data.design.known[members], 2).min() >= 2
         row: dict[str, float] = {"patients": len(members)}
+        design = data.design.take(members)
         for name, by_patient in measures.items():
             known = informative or name == "share_treated"
-            bounds = _interval(by_patient[members], tail) if known else np.full(3, np.nan)
+            bounds = _interval(by_patient[members], design, tail) if known else np.full(3, np.nan)
             if name == "share_treated" or (name == "value" and data.outcome.binary):
                 bounds = np.clip(bounds, 0, 1)
             row |= dict(zip((name, f"{name}_lower", f"{name}_upper"), bounds, strict=True))
@@ -129,6 +146,7 @@ def observed_performance(tried: Tried, constant: bool, by: str | None, tail: flo
     return pd.DataFrame(rows, pd.Index(list(groups), name=by))
 
 
-def _interval(values: Floats, tail: float) -> Floats:
-    error = values.std() / np.sqrt(max(len(values) - 1, 1))
-    return values.mean() + np.array([0, -1, 1]) * stdtrit(max(len(values) - 1, 1), tail) * error
+def _interval(values: Floats, design: Design, tail: float) -> Floats:
+    mean, error = mean_and_error(values, design)
+    freedom = (len(values) if design.units is None else design.cluster_count) - 1
+    return mean + np.array([0, -1, 1]) * stdtrit(max(freedom, 1), tail) * error

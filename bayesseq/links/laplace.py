@@ -23,14 +23,20 @@ class Laplace(NamedTuple):
 
 
 def empirical_bayes(
-    features: Floats, outcome: Floats, *, start_sd: Floats, block: Ints, group: Ints
+    features: Floats,
+    outcome: Floats,
+    weights: Floats | float = 1.0,
+    *,
+    start_sd: Floats,
+    block: Ints,
+    group: Ints,
 ) -> Laplace:
     """Fit a logistic regression, estimating prior scales by MacKay's updates.
 
     Parameters
     ----------
-    features, outcome
-        (patient, feature), the intercept's column included, and (patient,).
+    features, outcome, weights
+        (patient, feature), the intercept's column included; (patient,) and (patient,).
     start_sd
         A first guess of each coefficient's prior standard deviation. Those of a block keep their
         ratios.
@@ -43,7 +49,7 @@ def empirical_bayes(
     coefficients: Floats = np.zeros(features.shape[1])
     prior_sd = start_sd
     for _ in range(_ROUNDS):
-        step = newton_step(features, outcome, coefficients, prior_sd**-2.0)
+        step = newton_step(features, outcome, coefficients, prior_sd**-2.0, weights=weights)
         coefficients, covariance = step.coefficients, step.covariance
         result = Laplace(coefficients, covariance, prior_sd, 1.0)
 

@@ -10,9 +10,11 @@ import pytensor.tensor as pt
 from scipy.special import expit
 
 from bayesseq.cohort import Outcome
+from bayesseq.cohort.sample import Sample
 from bayesseq.features.basis import Basis
 from bayesseq.features.feature_map import FeatureMap, map_features
 from bayesseq.features.link_curve import LinkCurve
+from bayesseq.links.design import design_data, observe
 from bayesseq.links.laplace import Laplace, empirical_bayes
 from bayesseq.links.lock import one_at_a_time
 from bayesseq.links.priors import Priors, add_prior, check_priors
@@ -35,6 +37,7 @@ DEFAULT_PRIORS: Priors = {
     "joint_scale": partial(pm.Gamma, alpha=0.25, beta=0.5, default_transform=FourthRoot()),
     # Nearly fixed: the link's curve resembles the others, and a free scale makes sampling slow.
     "link_scale": partial(pm.LogNormal, mu=-0.7, sigma=0.2),
+    "cluster_scale": partial(pm.HalfStudentT, nu=4, sigma=1.0),
 }
 
 
@@ -44,15 +47,15 @@ def model_key(feature_map: FeatureMap, patients: int) -> Hashable:
     return "risk", kinds, len(feature_map.block), _is_large(feature_map, patients)
 
 
-def risk_features(basis: Basis, values: Floats, outcome: Floats) -> FeatureMap:
+def risk_features(basis: Basis, values: Floats, sample: Sample) -> FeatureMap:
     """The model's features. Under the GP link, a large cohort also learns the link's shape."""
     plain = map_features(basis, values)
-    if set(plain.kinds()) == {"linear"} or len(values) < max(
+    if set(plain.kinds()) == {"linear"} or sample.likelihood_weights.sum() < max(
         _CURVE_PATIENTS, 15 * len(plain.block)
     ):
         return plain
     features = plain.matrix(values)
-    pilot = _approximate(plain, features, outcome).mean
+    pilot = _approximate(plain, features, sample).mean
     # Centring where the outcomes are informative frees the intercept from the coefficients.
     risk = expit(features @ pilot[:-1] + pilot[-1])
     centre = risk * (1 - risk) @ features / (risk @ (1 - risk))
@@ -61,17 +64,17 @@ def risk_features(basis: Basis, values: Floats, outcome: Floats) -> FeatureMap:
     return plain._replace(offset=plain.offset + centre).with_curve(LinkCurve.fit(features, pilot))
 
 
-def model_data(feature_map: FeatureMap, values: Floats, outcome: Outcome) -> dict[str, np.ndarray]:
+def model_data(feature_map: FeatureMap, values: Floats, sample: Sample) -> dict[str, np.ndarray]:
     """The values of the model's data for one complete table."""
     features = feature_map.matrix(values)
-    approximation = _approximate(feature_map, features, outcome.values)
+    approximation = _approximate(feature_map, features, sample)
     mean, covariance, prior_sd, _ = approximation
     slopes = approximation._replace(
         mean=mean[:-1], covariance=covariance[:-1, :-1], prior_sd=prior_sd[:-1]
     )
     return {
         "features": np.ascontiguousarray(features.T, dtype=np.float32),
-        **outcome.model_data(),
+        **design_data(sample),
         "amplitude": _amplitude(feature_map),
         "block": feature_map.block.astype(np.int64),
         **whitening_data("coefficient", slopes, exact=_is_large(feature_map, len(values))),
@@ -114,8 +117,9 @@ def risk_model(
         intercept = add_prior(priors, "intercept")
         coefficient = whitened_normal("coefficient", spread, data, dims="feature")
         log_odds = intercept + coefficient.astype("float32") @ features
-        pm.Deterministic("risk", pm.math.sigmoid(log_odds), dims="patient")
-        outcome.observe(log_odds, data, partial(add_prior, priors))
+        pm.Deterministic(
+            "risk", pm.math.sigmoid(observe(outcome, log_odds, data, priors)), dims="patient"
+        )
     return model
 
 
@@ -130,12 +134,13 @@ def _amplitude(feature_map: FeatureMap) -> Floats:
     return feature_map.amplitude / np.sqrt([kinds.count(kind) for kind in feature_map.kinds()])
 
 
-def _approximate(feature_map: FeatureMap, features: Floats, outcome: Floats) -> Laplace:
+def _approximate(feature_map: FeatureMap, features: Floats, sample: Sample) -> Laplace:
     """A quick fit of the coefficients, intercept last."""
     start_sd = _amplitude(feature_map) * np.where(feature_map.kinds() == "linear", 1.5, 0.5)
     return empirical_bayes(
         np.column_stack([features, np.ones(len(features))]),
-        outcome,
+        sample.outcome.filled,
+        sample.likelihood_weights,
         start_sd=np.append(start_sd, 2.5),
         block=np.append(np.where(feature_map.kinds() == "link", -1, feature_map.block), -1),
         group=np.unique([block.kind for block in feature_map.blocks], return_inverse=True)[1],

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesseq.cohort.outcomes.outcome import Parameters
+from bayesseq.cohort.sample import Sample
 from bayesseq.posterior.draws import Arrays, Draws
 from bayesseq.posterior.regression import Regression
 from bayesseq.support.arrays import Floats, Ints
@@ -26,17 +27,18 @@ type _Measure = Callable[[Floats, Parameters, Ints], np.ndarray]
 
 
 def log_likelihood(regression: Regression[Any], draws: Draws[Any]) -> xr.Dataset:
-    """Each outcome's log-probability under each draw."""
-    density = draws.cohort.outcome.log_likelihood
-    return _by_patient(draws, _map(regression, draws, lambda eta, own, _: density(eta, own)))
+    """Each known outcome's log-probability under each draw, weighted as in the model."""
+    return _by_patient(draws, _map(regression, draws, _density(draws.cohort)))
 
 
 def posterior_predictive(regression: Regression[Any], draws: Draws[Any]) -> xr.Dataset:
-    """Outcomes simulated from each draw."""
+    """Outcomes simulated from each draw, for the patients whose own are known."""
 
     def simulate(predictor: Floats, parameters: Parameters, block: Ints) -> np.ndarray:
         rng = np.random.default_rng([draws.seed, 2, block[0]])
-        return draws.cohort.outcome.simulate(predictor, parameters, rng)
+        return draws.cohort.outcome.simulate(predictor, parameters, rng)[
+            :, draws.cohort.design.known
+        ]
 
     return _by_patient(draws, _map(regression, draws, simulate))
 
@@ -59,8 +61,8 @@ def prior_sensitivity(
     if regression.predictor(draws, 0) is None:
         total = total_log_likelihood(model, draws.posterior)
     else:
-        density = draws.cohort.outcome.log_likelihood
-        total = _map(regression, draws, lambda eta, own, _: density(eta, own).sum(axis=1))
+        density = _density(draws.cohort)
+        total = _map(regression, draws, lambda *block: density(*block).sum(axis=1))
     groups = {
         "posterior": result.reset_coords(drop=True),
         "log_prior": log_prior(model, draws.posterior),
@@ -86,6 +88,12 @@ def _quiet_arviz() -> Iterator[None]:
         logger.disabled = disabled
 
 
+def _density(cohort: Sample) -> _Measure:
+    known = cohort.design.known
+    weights, density = cohort.likelihood_weights[known], cohort.outcome.log_likelihood
+    return lambda predictor, parameters, _: weights * density(predictor, parameters)[:, known]
+
+
 def _map(regression: Regression[Any], draws: Draws[Any], measure: _Measure) -> np.ndarray:
     """Apply `measure` to each block's predictor, outcome parameters and draw numbers."""
 
@@ -103,4 +111,6 @@ def _map(regression: Regression[Any], draws: Draws[Any], measure: _Measure) -> n
 
 def _by_patient(draws: Draws[Any], values: np.ndarray) -> xr.Dataset:
     variables = {"outcome": (("patient",), values)}
-    return over_draws(draws.shape, variables, {"patient": draws.cohort.rows})
+    return over_draws(
+        draws.shape, variables, {"patient": draws.cohort.rows[draws.cohort.design.known]}
+    )

@@ -87,6 +87,12 @@ class Draws[C: Sample]:
         values = self.posterior[name].to_numpy()
         return values.reshape(self.count, *values.shape[2:])
 
+    def cluster_effects(self, draws: Ints, patients: slice = slice(None)) -> Floats | float:
+        """What their cluster's intercept adds to each patient's predictor, (draw, patient)."""
+        if (clusters := self.cohort.intercepts) is None or "cluster_effect" not in self.posterior:
+            return 0.0
+        return self.stacked("cluster_effect")[draws][:, clusters[patients]]
+
     def weights(self, draws: Ints) -> Floats:
         """Bayesian-bootstrap weights that sum to 1, (draw, patient)."""
         return self.resampling.bootstrap(*np.divmod(draws, self.shape[1]))

@@ -61,7 +61,10 @@ def sampled_fit[F: BaseFit[Any, Any]](
                 lambda table: regression.model_data(imputations.table(cohort, table)),
             )
             key = None if priors else regression.model_key()
-            run = sample(model, key=key, imputed=imputed if imputations.cells.size else None)
+            stored = ["cluster_effect"] * (cohort.intercepts is not None)
+            run = sample(
+                model, key=key, stored=stored, imputed=imputed if imputations.cells.size else None
+            )
         else:
             regression.check_model(model)
             run = sample(model, stored=[regression.QUANTITY])

@@ -10,6 +10,7 @@ import xarray as xr
 from pydantic import BaseModel, ConfigDict
 
 from bayesseq.cohort import Coding, Column
+from bayesseq.cohort.design import Design
 from bayesseq.cohort.outcomes import kind_of
 from bayesseq.cohort.sample import Sample
 from bayesseq.posterior.draws import Draws, Imputations
@@ -48,6 +49,7 @@ class _Description(BaseModel):
     coding: Coding
     notes: Notes
     convergence: Convergence
+    sites: tuple[str, ...] = ()
 
 
 def patient_coordinate(sample: Sample) -> np.ndarray:
@@ -62,8 +64,13 @@ def own_groups(
 ) -> dict[str, xr.Dataset]:
     """The draws and the patients, who are numbered by row: identifiers are not kept."""
     cohort, saved = draws.cohort, regression.saved()
-    observed = cohort.outcome.arrays()
-    observed["outcome"] = observed.pop("values")
+    design = cohort.design
+    constant = saved.by_patient | {f"outcome_{k}": v for k, v in cohort.outcome.arrays().items()}
+    outcome = constant.pop("outcome_values")
+    if not design.plain:
+        constant |= {"chance_known": design.chance, "sampling_weight": design.sampling}
+    if design.clusters is not None:
+        constant["cluster"] = design.clusters
 
     def by_patient(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
         variables = {name: ("patient", values) for name, values in arrays.items()}
@@ -73,8 +80,8 @@ def own_groups(
     return {
         "posterior": draws.posterior.assign_attrs(verdict.attrs()),
         **({"sample_stats": sample_stats} if sample_stats else {}),
-        "observed_data": by_patient(observed),
-        "constant_data": by_patient(saved.by_patient)
+        "observed_data": by_patient({"outcome": outcome}).isel(patient=design.known),
+        "constant_data": by_patient(constant)
         .assign(columns=(("patient", "column"), cohort.values))
         .assign_coords(column=names),
         "design": saved.arrays.assign(
@@ -105,6 +112,7 @@ def build_tree(
         coding=cohort.outcome.coding,
         notes=cohort.notes,
         convergence=verdict,
+        sites=cohort.design.sites,
         **{regression.KIND: cohort.spec.without_identifiers()},
         **regression.saved().description,
     )
@@ -130,15 +138,24 @@ def _fit_fields(
     if attrs["format_version"] == 1:
         keys["notes"] = notes_with_topics(keys["notes"])
     described, design = _Description.model_validate(keys), groups["design"]
-    observed, constant = (
-        {str(name): variable.to_numpy() for name, variable in groups[group].items()}
-        for group in ("observed_data", "constant_data")
+    constant = {str(name): each.to_numpy() for name, each in groups["constant_data"].items()}
+    rows = groups["constant_data"]["patient"].to_numpy()
+    outcome = kind_of(described.coding)(
+        described.coding,
+        groups["observed_data"]["outcome"].astype(float).reindex(patient=rows).to_numpy(),
+        **{k.removeprefix("outcome_"): v for k, v in constant.items() if k.startswith("outcome_")},
     )
-    rows, outcome = groups["constant_data"]["patient"].to_numpy(), observed.pop("outcome")
     cohort_fields = {
         "columns": described.columns,
         "values": constant.pop("columns"),
-        "outcome": kind_of(described.coding)(described.coding, outcome.astype(float), **observed),
+        "outcome": outcome,
+        "design": Design(
+            outcome.known,
+            constant.pop("chance_known", np.ones(len(rows))),
+            constant.pop("sampling_weight", np.ones(len(rows))),
+            constant.pop("cluster", None),
+            described.sites,
+        ),
         "rows": rows,
         "labels": pd.Index(rows),
         "dropped": pd.Index([]),

@@ -10,6 +10,7 @@ import xarray as xr
 from bayesseq.evaluation.calibration import accuracy, calibration_groups
 from bayesseq.evaluation.summaries import characteristics, summarise
 from bayesseq.reporting import plots
+from bayesseq.reporting.designs import with_participants, with_sites
 from bayesseq.reporting.plots.pathways import flow_chart, flow_size
 from bayesseq.reporting.rendering import Page, Plot, diagnostics
 from bayesseq.rules.protocol import Protocol
@@ -70,7 +71,10 @@ def study_page(
         "scorecard_notes": [n for n in _notes(forms["scorecard"]) if n not in protocol.notes],
     }
     shown = _plots(fit, protocol, results | {"comparison": compared}, point, ci_prob)
-    return Page("study.html", made, results, shown, facts)
+    referred = alternatives.referred(fit, protocol)
+    page = Page("study.html", made, results, shown, facts)
+    page = with_participants(page, fit.cohort, {"Referred": referred, "Ruled out": ~referred})
+    return with_sites(page, fit, protocol, ci_prob)
 
 
 def _tables(fit: Fit, results: Results, point: xr.Dataset, ci_prob: float) -> Tables:
@@ -79,7 +83,10 @@ def _tables(fit: Fit, results: Results, point: xr.Dataset, ci_prob: float) -> Ta
         summaries.rules_per_thousand, prevalence=performance.prevalence, ci_prob=ci_prob
     )
     risks = [fit.pathway.held_out_risks(step) for step in range(len(names))]
-    cases, options, forms = fit.cohort.cases, results["options"], results["forms"]
+    cohort, options, forms = fit.cohort, results["options"], results["forms"]
+    groups = {"Cases": cohort.cases, "Controls": cohort.controls}
+    if not cohort.design.known.all():
+        groups["Outcome unknown"] = ~cohort.design.known
     made = {
         "options": counted(options, dim="option"),
         "differences": summaries.differences(results["comparison"], ADOPTED, ci_prob),
@@ -96,7 +103,7 @@ def _tables(fit: Fit, results: Results, point: xr.Dataset, ci_prob: float) -> Ta
         ),
         "calibration": calibration_groups(risks[-1], ci_prob),
         "diagnostics": diagnostics(fit.convergence),
-        "patients": characteristics(fit.cohort, {"Cases": cases, "Controls": ~cases}),
+        "patients": characteristics(cohort, groups),
     }
     return {name: table for name, table in made.items() if len(table)}
 

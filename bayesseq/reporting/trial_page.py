@@ -6,6 +6,7 @@ import xarray as xr
 
 from bayesseq.evaluation.summaries import characteristics, summarise
 from bayesseq.reporting import plots
+from bayesseq.reporting.designs import with_participants
 from bayesseq.reporting.plots.owl import by_importance
 from bayesseq.reporting.rendering import Page, Plot, diagnostics
 from bayesseq.rules.treatment import TreatmentRule
@@ -82,4 +83,5 @@ def trial_page(
         "spread": "percent" if data.outcome.binary else f"z,.{digits + 1}f",
         "alike": float(rules["share_treated"].isin([0, 1]).mean()),
     }
-    return Page("trial.html", made, results, shown, facts)
+    arms = {treatment: data.treated, control: ~data.treated}
+    return with_participants(Page("trial.html", made, results, shown, facts), data, arms)

@@ -121,10 +121,17 @@ class Protocol(Rule):
         rows, (tail, _) = [], tails(ci_prob)
         for each in self.definition.subgroups:
             caught, missed, alarms, cleared = dict(each.counts).values()
-            sizes = round(caught + missed + alarms + cleared), round(caught + missed)
             rates = *jeffreys(caught, missed, tail), *jeffreys(alarms, cleared, tail)
             rows.append(
-                [each.column, each.group, *sizes, *rates, each.floor or np.nan, each.flagged]
+                [
+                    each.column,
+                    each.group,
+                    each.patients,
+                    each.cases,
+                    *rates,
+                    each.floor or np.nan,
+                    each.flagged,
+                ]
             )
         names = [f"{rate}{end}" for rate in ("tpr", "fpr") for end in ("", "_lower", "_upper")]
         names = ["column", "group", "patients", "cases", *names, "floor", "flagged"]

@@ -29,7 +29,10 @@ class Request(Record):
 
 
 class Counts(Part):
-    """The training patients' leave-one-out results, averaged over any imputations."""
+    """The training patients' leave-one-out results, averaged over any imputations.
+
+    Under weights, clusters or unknown outcomes, each class is counted at what it is worth.
+    """
 
     caught: float = 0.0
     missed: float = 0.0
@@ -38,10 +41,12 @@ class Counts(Part):
 
 
 class Subgroup(Part):
-    """The `counts` of the patients who have a level, or lie in a third, of one `column`."""
+    """The `counts` of the `patients` who have a level, or lie in a third, of one `column`."""
 
     column: str
     group: str
+    patients: int
+    cases: int
     counts: Counts
     floor: float | None = None
     flagged: bool = False
@@ -65,6 +70,8 @@ class Definition(Part):
     assured_by_model, assured_by_outcomes
         The probability that the accuracy target is met, from the draws of the risk and from
         `counts`.
+    effective
+        Whether the `counts` are what a design makes the patients worth, and not head counts.
     optimism
         What was taken off the TPR and the FPR for the order's having been chosen as the best.
     shape, draws
@@ -78,6 +85,7 @@ class Definition(Part):
     coding: Coding | None = None
     request: Request = Request()
     counts: Counts = Counts()
+    effective: bool = False
     assured_by_model: float = 0.0
     assured_by_outcomes: float = 0.0
     convergence: Convergence | None = None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesseq.evaluation.paths import REFER
 from bayesseq.rules.protocol import Protocol
 from bayesseq.rules.protocol_definition import Request
 from bayesseq.sequential import summaries
@@ -15,12 +16,22 @@ from bayesseq.sequential.adoption.orders import better_order_notes
 from bayesseq.sequential.any_protocol import followed, is_from
 from bayesseq.sequential.fit import Fit
 from bayesseq.sequential.performance import exits, measures
+from bayesseq.support.arrays import Bools
 from bayesseq.support.errors import InputError
 from bayesseq.support.labelled import check_draws, over_draws
 from bayesseq.support.notes import Notes
 from bayesseq.support.threads import single_blas_thread
 
-__all__ = ["ADOPTED", "Results", "better_order", "fixed_rules", "flow", "forms", "fronts"]
+__all__ = [
+    "ADOPTED",
+    "Results",
+    "better_order",
+    "fixed_rules",
+    "flow",
+    "forms",
+    "fronts",
+    "referred",
+]
 
 ADOPTED = "This protocol"
 RATES = ["tpr", "fpr", "expected_cost"]
@@ -50,6 +61,12 @@ def everyone_tested(fit: Fit, assurance: float) -> xr.Dataset:
         found, _ = fit.search.assured(steps, Request(assurance=assurance, fpr_within=0))
         (draws,) = measures(fit.draws, [found.followed()])
     return over_draws(fit.draws.shape, {name: ((), draws[name]) for name in RATES})
+
+
+def referred(fit: Fit, protocol: Protocol) -> Bools:
+    """Whom the protocol refers, each left out in turn; under imputation, in most tables."""
+    actions = followed(fit.search, protocol, fit.convergence).held_out.action
+    return (actions == REFER).reshape(-1, len(fit.cohort)).mean(axis=0) >= 0.5
 
 
 def options(

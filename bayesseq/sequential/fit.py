@@ -243,7 +243,7 @@ class Fit(BaseFit[Cohort, RiskRegression]):
         return "\n".join(
             [
                 f"{self.study.title or 'Diagnostic fit'}: {counted(len(cohort), 'patient')}, "
-                f"{int(cohort.cases.sum()):,} with {self.study.outcome}",
+                f"{int(cohort.cases.sum()):,} with {self.study.outcome}{self.study.by_horizon}",
                 *self._sampling_summary(),
                 *self.pathway.notes,
                 cohort.describe().assign(step=steps).rename_axis(None).to_string(max_rows=30),

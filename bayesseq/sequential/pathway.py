@@ -82,8 +82,7 @@ class Pathway:
         )
         shared = np.bincount(alike, scored.held_out) / sizes
         log_odds = np.where(sizes[alike] >= MANY_ALIKE * tables, shared[alike], scored.held_out)
-        cases = np.tile(self.risk.cohort.cases, tables)
-        return HeldOut(log_odds, cases, self.subsets.weights, tables)
+        return HeldOut.of(self.risk.cohort, log_odds)
 
     @cached_property
     def strata(self) -> list[Strata | None]:
@@ -127,7 +126,8 @@ class Pathway:
 
     def projections(self, table: CompletedTable) -> list[Projection]:
         """The regressions for each step; the last needs none if the risk is already its own."""
-        known = self.known if self._unexplained > _FOREIGN else self.known[:-1]
+        clustered = self.risk.cohort.design.cluster_count > 1
+        known = self.known if clustered or self._unexplained > _FOREIGN else self.known[:-1]
         return [self.subsets.projection(tests, table) for tests in known]
 
     @property
@@ -147,7 +147,7 @@ class Pathway:
     @cached_property
     def _unexplained(self) -> float:
         """The share of the variance of an outside model's risks that the last score misses."""
-        if self.risk.regression.features:
+        if self.risk.regression.features or self.risk.cohort.design.cluster_count > 1:
             return 0.0
         with single_blas_thread():
             risk = self.subsets.mean_risk

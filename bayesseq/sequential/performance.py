@@ -1,12 +1,14 @@
 """How fixed rules perform. It rests on the observed outcomes, and not on the model."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
 
 from bayesseq.cohort import Study
+from bayesseq.cohort.design import kish
 from bayesseq.evaluation.counts import per_thousand
 from bayesseq.evaluation.paths import REFER, RULE_OUT, Paths, follow
 from bayesseq.posterior.draws import Arrays
@@ -14,8 +16,9 @@ from bayesseq.rules.stages.stage import Stage
 from bayesseq.sequential.adoption.learner import Learner
 from bayesseq.sequential.risk import RiskDraws
 from bayesseq.support.arrays import Bools, Floats, Ints
+from bayesseq.support.logistic import probability
 
-__all__ = ["Followed", "exits", "followed_stages", "measures"]
+__all__ = ["Followed", "bootstrap", "exits", "followed_stages", "measures", "unseen_lapse"]
 
 
 class Followed(NamedTuple):
@@ -48,35 +51,36 @@ def followed_stages(learner: Learner, stages: Sequence[Stage]) -> Followed:
 
 
 def measures(risk: RiskDraws, rules: Sequence[Followed]) -> list[dict[str, Floats]]:
-    """Each rule's measures by draw: a Bayesian bootstrap of the patients, shared by the rules.
+    """Each rule's measures by draw: a Bayesian bootstrap of the outcomes, shared by the rules.
 
     Each cell of a rule's two-by-two table gets half an unseen patient, so that a rate with few or
     no lapses is not taken for certain. A predictive value is 1 if no one gets that verdict.
     """
-    cases = np.tile(risk.cohort.cases, len(risk.tables))
-    indicators = [cases]
-    for study, delivered, held_out, _ in rules:
-        referred = held_out.action == REFER
-        indicators += [referred & cases, referred & ~cases, delivered.action == REFER]
-        indicators += [delivered.step >= step for step in range(1, len(study.steps))]
-    shares = iter(_bootstrap(risk, indicators).T)
-    prevalence = next(shares)
-    sizes = [
-        risk.resampling.effective_size_of(who) for who in (risk.cohort.cases, ~risk.cohort.cases)
+    verdicts = [rule.held_out.action == REFER for rule in rules]
+    spending = [
+        part
+        for study, delivered, *_ in rules
+        for part in (
+            delivered.action == REFER,
+            *(delivered.step >= t for t in range(1, len(study.steps))),
+        )
     ]
+    tables, spent = _two_by_two(risk, verdicts, spending)
+    shares, cohort = iter(spent), risk.cohort
+    sizes = [risk.resampling.outcomes_among(who) for who in (cohort.cases, cohort.controls)]
     seen = np.random.default_rng([risk.seed, 1]).gamma(
         np.array(sizes)[:, None], size=(2, risk.count)
     )
 
     results = []
-    for study, delivered, held_out, optimism in rules:
-        rates = np.array([next(shares) / prevalence, next(shares) / (1 - prevalence)])
+    for (study, delivered, held_out, optimism), table in zip(rules, tables, strict=True):
+        prevalence, rates = table[:, 0].sum(axis=0), table[0] / table.sum(axis=0)
         sent = next(shares)
         reach = np.array([next(shares) for _ in study.steps[1:]]).reshape(-1, risk.count).T
         if np.ptp(held_out.action):
             # Seeded by the rule, so that it has the same figures wherever it appears.
             rng = np.random.default_rng([risk.seed, 1, crc32(held_out.action.tobytes())])
-            yes, no = rng.gamma(0.5, size=(2, *seen.shape))
+            yes, no = rng.gamma(0.5, size=(2, *seen.shape)) * _typical_weights(risk, held_out)
             rates = (seen * rates + yes) / (seen + yes + no)
             rates += _shared_error(risk, delivered, held_out) * rng.standard_normal(seen.shape)
             rates -= np.array(optimism)[:, None]
@@ -100,20 +104,22 @@ def exits(risk: RiskDraws, rule: Followed) -> dict[str, Floats]:
 
     Each is (draw, step), and the last two add up to the rule's `measures`.
     """
-    cases, steps = np.tile(risk.cohort.cases, len(risk.tables)), range(len(rule.study.steps))
+    (cases, controls), steps = _classes(risk), range(len(rule.study.steps))
     kinds = (
         (rule.delivered, RULE_OUT, True),
         (rule.delivered, REFER, True),
         (rule.held_out, RULE_OUT, cases),
-        (rule.held_out, REFER, ~cases),
+        (rule.held_out, REFER, controls),
     )
-    indicators = [(p.step == t) & (p.action == a) & who for p, a, who in kinds for t in steps]
-    ruled_out, referred, missed, needless = np.hsplit(_bootstrap(risk, indicators), len(kinds))
+    indicators = [((p.step == t) & (p.action == a)) * who for p, a, who in kinds for t in steps]
+    ruled_out, referred, missed, needless = np.hsplit(bootstrap(risk, indicators), len(kinds))
     (stated,) = measures(risk, [rule])
     totals = per_thousand(stated["tpr"], stated["fpr"], stated["prevalence"])
     for wrong, taken, total in zip((missed, needless), (ruled_out, referred), totals, strict=True):
         # The unseen patients take each exit as often as the others.
-        wrong += taken / (1 + 2 * len(risk.cohort) * taken.sum(axis=1, keepdims=True))
+        wrong += taken / (
+            1 + 2 * kish(risk.cohort.design.counted) * taken.sum(axis=1, keepdims=True)
+        )
         wrong *= (total / 1000 / np.maximum(wrong.sum(axis=1), 1e-300))[:, None]
     tested = np.cumsum((ruled_out + referred)[:, ::-1], axis=1)[:, ::-1]
     return {
@@ -125,6 +131,56 @@ def exits(risk: RiskDraws, rule: Followed) -> dict[str, Floats]:
     }
 
 
+def unseen_lapse(risk: RiskDraws, guarded: Bools, draws: int) -> Floats:
+    """Draws of the weight of half a patient, as a share of that of all the `guarded`."""
+    rng, size = np.random.default_rng([risk.seed, 4]), risk.resampling.outcomes_among(guarded)
+    return rng.gamma(0.5, size=draws) / rng.gamma(max(size, 0.5), size=draws).clip(min=1e-9)
+
+
+def _classes(risk: RiskDraws) -> Floats:
+    """How many cases, and how many controls, each row stands for, (class, row)."""
+    cohort = risk.cohort
+    return np.tile(cohort.design.inverse * [cohort.cases, cohort.controls], len(risk.tables))
+
+
+def _typical_weights(risk: RiskDraws, held_out: Paths) -> Floats:
+    """What a patient weighs, against their class as a whole, (referred or not, class, 1).
+
+    Where few of the ruled out are verified, the case that no one saw among them counts for more.
+    """
+    classes = _classes(risk) * np.tile(risk.cohort.design.sampling, len(risk.tables))
+    referred, typical = held_out.action == REFER, np.ones((2, 2, 1))
+    for (side, who), (kind, own) in product(enumerate((referred, ~referred)), enumerate(classes)):
+        alike = (own if own[who].any() else classes.sum(axis=0))[who]
+        if alike.any():
+            typical[side, kind] = alike @ alike / alike.sum() / (own @ own / own.sum())
+    return typical
+
+
+def _two_by_two(
+    risk: RiskDraws, verdicts: Sequence[Bools], others: Sequence[Bools]
+) -> tuple[Floats, Floats]:
+    """Shares by (rule, referred or not, case or control, draw), and those of `others`, (set, draw).
+
+    Everyone's verdict is known, so the known outcomes only divide each verdict's patients. The
+    model divides those of a kind whose outcomes were never seen.
+    """
+    classes, unseen = _classes(risk), np.tile(risk.cohort.design.unseen, len(risk.tables))
+    sides = [side for referred in verdicts for side in (referred, ~referred)]
+    parts = [~unseen, *classes]
+    drawn = bootstrap(risk, [*(side * part for side in sides for part in parts), *others]).T
+    sums = drawn[: 3 * len(sides)].reshape(-1, 2, 3, risk.count)
+    everyone, known = sums[:, :, :1], sums[:, :, 1:]
+    # A verdict with no known outcome is divided as the other is.
+    known = np.where(known.any(axis=2, keepdims=True), known, known[:, ::-1])
+    tables = everyone * known / known.sum(axis=2, keepdims=True)
+    if unseen.any():
+        rows = [side & unseen for side in sides]
+        every, sick = (bootstrap(risk, rows, by_risk=each).T for each in (False, True))
+        tables += np.stack([sick, every - sick], axis=1).reshape(tables.shape)
+    return tables, drawn[3 * len(sides) :]
+
+
 def _shared_error(risk: RiskDraws, delivered: Paths, held_out: Paths) -> Floats:
     """The standard deviation of the error in the TPR and the FPR that a bootstrap cannot see.
 
@@ -132,24 +188,35 @@ def _shared_error(risk: RiskDraws, delivered: Paths, held_out: Paths) -> Floats:
     how each outcome moves each verdict, the rule's optimism is the trace of A and the variance
     missed is the trace of A², which is the optimism² over the model's degrees of freedom.
     """
-    cases = np.tile(risk.cohort.cases, len(risk.tables))
     changed = (delivered.action == REFER).astype(int) - (held_out.action == REFER)
-    optimism = np.array([[changed[cases].mean()], [changed[~cases].mean()]])
+    weights = _classes(risk) * np.tile(risk.cohort.design.sampling, len(risk.tables))
+    optimism = (weights @ changed / weights.sum(axis=1))[:, None]
     return np.abs(optimism) / np.sqrt(max(risk.freedom, 1.0))
 
 
-def _bootstrap(risk: RiskDraws, indicators: Sequence[Bools]) -> Floats:
-    """The share of the population that each of some sets of rows stands for, (draw, set)."""
+def bootstrap(risk: RiskDraws, amounts: Sequence[Floats | Bools], by_risk: bool = False) -> Floats:
+    """The population's mean of each of some amounts that rows have, or of it times their risk.
+
+    Returns (draw, amount).
+    """
 
     def work_on(table: int) -> Callable[[Ints], Arrays]:
-        # Many sets are everyone or no one, or repeat another.
+        # Many are everyone or no one, or repeat another.
         distinct: dict[bytes, int] = {}
-        own = [each[risk.rows(table)] for each in indicators]
-        place = [distinct.setdefault(each.tobytes(), len(distinct)) for each in own]
-        matrix = np.array([np.frombuffer(each, bool) for each in distinct], dtype=float).T
-        return lambda block: {"shares": (risk.weights(block) @ matrix)[:, place]}
+        own = (each[risk.rows(table)].astype(np.float32).tobytes() for each in amounts)
+        place = [distinct.setdefault(each, len(distinct)) for each in own]
+        matrix = np.array([np.frombuffer(each, np.float32) for each in distinct], dtype=float).T
+        if not by_risk:
+            return lambda block: {"means": (risk.weights(block) @ matrix)[:, place]}
+        completed = risk.table(table)
 
-    return risk.map(work_on, "Evaluating rules")["shares"]
+        def with_risks(block: Ints) -> Arrays:
+            log_odds, weights = completed.draw(block)
+            return {"means": (weights * probability(log_odds) @ matrix)[:, place]}
+
+        return with_risks
+
+    return risk.map(work_on, "Evaluating rules")["means"]
 
 
 def _share(right: Floats, wrong: Floats) -> Floats:

@@ -4,11 +4,13 @@ Projecting one model, rather than fitting one for each step, keeps the steps in 
 every draw, and gives any subset or order of the tests without sampling again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import solve_triangular
 
+from bayesseq.cohort.design import Design
 from bayesseq.features.feature_map import FeatureMap
 from bayesseq.rules.stages.risk import Score
 from bayesseq.sequential.risk import CompletedTable
@@ -59,9 +61,10 @@ class Projection:
         self.history = histories(table.values, columns)
         # Leaving out one of many equal patients would part them, which no real rule can.
         self._rare = np.bincount(self.history)[self.history] < MANY_ALIKE
-        mu, distance = probability(self.log_odds), np.vecdot(self._whitened, self._whitened)
-        leverage = np.minimum(base * mu * (1 - mu) * distance, 0.9)
-        self._self_effect = (self._rare * distance / (1 - leverage)).astype(np.float32)
+        self._own_effect = _own_effect(self._whitened, table.cohort.design)
+        mu = probability(self.log_odds)
+        leverage = self._own_effect(base * mu * (1 - mu)[None])[0].clip(0, 0.9)
+        self._inflation = (self._rare / (1 - leverage)).astype(np.float32)
 
     @property
     def score(self) -> Score:
@@ -72,7 +75,7 @@ class Projection:
         )
 
     def shifts(self) -> tuple[Floats, Floats]:
-        """How each patient's `score` would move had they been left out of model and projection.
+        """How each patient's `score` would move without their unit in model and projection.
 
         Returns the whole move, and the part of it that changes their rank. A cut-off is placed
         among the patients, so it follows any change in the score's level or scale.
@@ -82,9 +85,11 @@ class Projection:
         fitted = probability(self.log_odds)
         slope = fitted * (1 - fitted)
         projected = (mu * base.astype(np.float32)) @ self._whitened @ self._whitened.T
+        design = table.cohort.design
+        pulls = design.pooled(log_odds * table.influence.astype(np.float32))
 
         def by_own_outcome(deviations: Floats) -> Floats:
-            return self._rare * (deviations * log_odds).mean(axis=0) * table.influence
+            return self._rare * (deviations * pulls).mean(axis=0)
 
         # First the outcome leaves the model, and then the row leaves the projection.
         whole = by_own_outcome(projected)
@@ -96,8 +101,10 @@ class Projection:
         )
         line /= np.sqrt(line**2 @ variance + 1e-12)[:, None]
         in_rank = by_own_outcome(projected - projected @ (line * variance).T @ line)
-        own_row = np.maximum(self._self_effect - (line**2).sum(axis=0), 0)
-        return -whole - self._self_effect * unexplained, -in_rank - own_row * unexplained
+        own_row = self._inflation * self._own_effect(unexplained[None])[0]
+        along_line = self._rare * _own_effect(line.T, design)(unexplained[None])[0]
+        off_line = np.where(np.abs(along_line) < np.abs(own_row), own_row - along_line, 0)
+        return -whole - own_row, -in_rank - off_line
 
     def project(self, mu: Floats, weights: Floats, *, held_out: bool) -> tuple[Floats, Floats]:
         """Regress risks `mu` under `weights`, both (draw, patient).
@@ -132,8 +139,22 @@ class Projection:
             log_odds += step * change
             previous, previous_norm = gradient, norm
         if held_out:
-            log_odds -= self._self_effect * residual
+            log_odds -= self._inflation * self._own_effect(residual)
         return log_odds, self._anchor + position @ self._unwhiten
+
+
+def _own_effect(whitened: Floats, design: Design) -> Callable[[Floats], Floats]:
+    """From residuals, (draw, patient), to how far those of a patient's own unit move their fit."""
+    if design.units is None:
+        distance = np.vecdot(whitened, whitened)
+        return lambda residuals: distance * residuals
+    patients, width = whitened.shape
+    places = design.units[:, None] * width + np.arange(width)
+    blocks = sparse.csr_array((whitened.ravel(), places.ravel(), width * np.arange(patients + 1)))
+    # A few draws at a time, since each needs a row of features for every cluster.
+    return lambda residuals: np.vstack(
+        [part @ blocks @ blocks.T for part in np.array_split(residuals, -(-len(residuals) // 16))]
+    )
 
 
 def _fit_mean(

@@ -9,6 +9,7 @@ import xarray as xr
 from scipy.special import logit
 
 from bayesseq.cohort import Cohort, Study, TableSource, load_cohort
+from bayesseq.evaluation.ascertainment import ascertained
 from bayesseq.features.basis import Basis
 from bayesseq.features.feature_map import FeatureMap, map_features
 from bayesseq.features.link_curve import LinkCurve
@@ -52,19 +53,19 @@ class RiskRegression(Regression[Cohort]):
 
     @classmethod
     def learn(cls, cohort: Cohort, first: Floats, link: str, seed: int, *, built_in: bool) -> Self:
-        outcome = cohort.outcome.values
+        cohort, outcome = ascertained(cohort, first), cohort.outcome.filled
         basis = Basis.fit(cohort.columns, cohort.values, smooth=link == "gp", outcome=outcome)
         if not built_in:
             return cls(cohort, basis, None)
         from bayesseq.links.risk_model import risk_features
 
-        return cls(cohort, basis, risk_features(basis, first, outcome))
+        return cls(cohort, basis, risk_features(basis, first, cohort))
 
     def model_data(self, values: Floats) -> dict[str, np.ndarray]:
         from bayesseq.links.risk_model import model_data
 
         assert self.features
-        return model_data(self.features, values, self.cohort.outcome)
+        return model_data(self.features, values, self.cohort)
 
     def model(self, values: Floats, priors: "Priors | None", *, to_edit: bool = False) -> "Model":
         from bayesseq.links.risk_model import risk_model
@@ -73,10 +74,11 @@ class RiskRegression(Regression[Cohort]):
         return risk_model(self.features, type(self.cohort.outcome), self.model_data(values), priors)
 
     def model_key(self) -> Hashable:
+        from bayesseq.links.design import design_key
         from bayesseq.links.risk_model import model_key
 
         assert self.features
-        return type(self.cohort.outcome), model_key(self.features, len(self.cohort))
+        return design_key(self.cohort), model_key(self.features, len(self.cohort))
 
     def check_model(self, model: "Model") -> None:
         ours = self.cohort.outcome.model_data()["observed"]
@@ -92,7 +94,9 @@ class RiskRegression(Regression[Cohort]):
                 "Draws of the risk must be probabilities from 0 to 1, not outcomes, log-odds or "
                 "NaN."
             )
-        _check_against_outcomes(draws.mean(axis=(0, 1), dtype=float), self.cohort.outcome.values)
+        mean, known = draws.mean(axis=(0, 1), dtype=float), self.cohort.design.known
+        outcome, weights = self.cohort.outcome.values, self.cohort.likelihood_weights
+        _check_against_outcomes(mean[known], outcome[known], weights[known])
 
     def predictor(self, draws: Draws[Cohort], table: int) -> Callable[[Ints], Floats]:
         """The sample's own log-odds, in single precision, before any correction for prevalence."""
@@ -104,7 +108,7 @@ class RiskRegression(Regression[Cohort]):
 
         def log_odds(block: Ints) -> Floats:
             total = slopes[block].astype(np.float32) @ features.T
-            total += intercept[block, None].astype(np.float32)
+            total += (intercept[block, None] + draws.cluster_effects(block)).astype(np.float32)
             return total
 
         return log_odds
@@ -135,13 +139,16 @@ class RiskRegression(Regression[Cohort]):
         return cls(cohort, basis, features)
 
 
-def _check_against_outcomes(mean: Floats, outcome: Floats) -> None:
+def _check_against_outcomes(mean: Floats, outcome: Floats, weights: Floats) -> None:
     """Refuse mean risks that are grossly, and beyond chance, at odds with the outcomes."""
-    share, centred = outcome.mean(), mean - mean.mean()
+    share, average = np.average([outcome, mean], axis=1, weights=weights)
+    centred = mean - average
     noise = np.sqrt(share * (1 - share))
     # Regressed on calibrated risks, the outcomes have a slope of 1.
-    length = np.linalg.norm(centred)
-    slope, error = (centred @ outcome / length**2, noise / length) if length > 1e-6 else (1, 1)
+    length = np.sqrt(weights @ centred**2)
+    slope, error = (
+        (weights * centred @ outcome / length**2, noise / length) if length > 1e-6 else (1, 1)
+    )
     if slope < -3 * error:
         raise InputError(
             "These risks are lower for the patients with the outcome than for the others. Check "
@@ -153,9 +160,9 @@ def _check_against_outcomes(mean: Floats, outcome: Floats) -> None:
             "table have the patients in the same order, and that any labels on the draws are the "
             "table's identifiers."
         )
-    far = abs(logit(mean.mean()) - logit(share)) > np.log(3)
-    if far and abs(mean.mean() - share) > 5 * noise / np.sqrt(len(mean)):
+    far = abs(logit(average) - logit(share)) > np.log(3)
+    if far and abs(average - share) > 5 * noise / np.sqrt(weights.sum()):
         raise InputError(
-            f"These risks average {mean.mean():.3g}, but {share:.3g} of the patients have the "
+            f"These risks average {average:.3g}, but {share:.3g} of the patients have the "
             "outcome. Give the risks in this sample; a study's `prevalence` is applied afterwards."
         )

@@ -90,12 +90,18 @@ class CompletedTable:
         """How far each patient's risk follows their own outcome."""
         odds, (log_odds, mu) = np.exp(self.cohort.offset), self.deviations
         rescaling = odds / (1 + (odds - 1) * self._sample_risk) ** 2
-        return np.clip((log_odds * mu).mean(axis=0) / rescaling, 0, 0.9)
+        return np.clip(
+            self.cohort.likelihood_weights * (log_odds * mu).mean(axis=0) / rescaling, 0, 0.9
+        )
 
     @cached_property
     def influence(self) -> Floats:
         """Times a quantity's covariance with a patient's log-odds: what their outcome moved it."""
-        return (self.cohort.outcome.values - self._sample_risk) / (1 - self.leverage)
+        residual = self.cohort.outcome.filled - self._sample_risk
+        leverage = self.leverage
+        if self.cohort.outcome_is_shared:
+            leverage = np.minimum(self.cohort.design.pooled(leverage), 0.9)
+        return self.cohort.likelihood_weights * residual / (1 - leverage)
 
     @property
     def _sample_risk(self) -> Floats:

@@ -23,7 +23,7 @@ def draw_rules(effects: Effects, learner: OwlLearner, kernel: Kernel) -> xr.Data
     benefit = net_benefit(data.trial, effects.mean)
     if not 0.05 < np.mean(benefit > 0) < 0.95:
         benefit = benefit - np.median(benefit)
-    tuning = learner.tune(benefit, importance, [kernel], shares=[1.0])
+    tuning = learner.tune(benefit * data.weights, importance, [kernel], shares=[1.0])
     space = learner.space(importance, tuning)
     x = space.features(learner.values)
 
@@ -33,7 +33,9 @@ def draw_rules(effects: Effects, learner: OwlLearner, kernel: Kernel) -> xr.Data
         treat = solution.slopes @ x.T > -solution.intercepts[:, None]
         # What happened, moved by the effect wherever the rule would have given the other arm.
         effect *= treat.astype(np.int8) - data.treated
-        value = np.einsum("ij,ij->i", weights, effect + data.outcome.values)
+        inverse = data.design.inverse
+        happened = weights @ (inverse * data.outcome.filled) / (weights @ inverse)
+        value = happened + np.einsum("ij,ij->i", weights, effect)
         return *solution, value, (weights * treat).sum(axis=1)
 
     blocks = map_blocks(solve, effects.numbers, len(data))

@@ -58,7 +58,10 @@ class Effects:
         """Treatment less control in the outcome's units, (draw, patient)."""
         if self._is_own:
             return self.draws.stacked("effect")[draws, patients].astype(float)
-        return self.predictor.effects(self.features.take(patients), self._coefficients[draws])
+        shift = self.draws.cluster_effects(draws, patients)
+        return self.predictor.effects(
+            self.features.take(patients), self._coefficients[draws], shift
+        )
 
     @cached_property
     def mean(self) -> Floats:

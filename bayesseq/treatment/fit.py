@@ -136,5 +136,5 @@ class TrialFit(BaseFit[TrialCohort, TrialRegression]):
         return OwlLearner.on(self.cohort.columns[:count], self._effects.values[:, :count])
 
     @cached_property
-    def _cross_fit(self) -> CrossFit:
+    def _cross_fit(self) -> list[CrossFit]:
         return cross_fit(self._effects)

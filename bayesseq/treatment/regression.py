@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayesseq.cohort import TableSource, Trial, TrialCohort, load_trial
+from bayesseq.evaluation.ascertainment import ascertained
 from bayesseq.evaluation.doubly_robust import check_arms
 from bayesseq.evaluation.propensities import propensities
 from bayesseq.evaluation.resampling import Resampling
@@ -70,10 +71,14 @@ class TrialRegression(Regression[TrialCohort]):
         cls, cohort: TrialCohort, first: Floats, link: str, seed: int, *, built_in: bool
     ) -> Self:
         values = cohort.blind_imputation(seed)
+        cohort = ascertained(cohort, values, cohort.treated)
         propensity, notes = propensities(cohort, values, Resampling(cohort, seed))
         features = TrialPredictor.fit(cohort, values, propensity, smooth=link == "gp")
         outcome = cohort.outcome
-        if outcome.binary and (rarer := np.bincount(outcome.values == 1).min()) < _FEW_EVENTS:
+        if (
+            outcome.binary
+            and (rarer := np.bincount(outcome.values[outcome.known] == 1).min()) < _FEW_EVENTS
+        ):
             text = f"Only {rarer} had the rarer outcome, so the intervals may be too narrow."
             notes += (Note("few_events", text),)
         # Patients who come from an earlier fit bring that fit's notes on these topics.
@@ -83,10 +88,8 @@ class TrialRegression(Regression[TrialCohort]):
     def model_data(self, values: Floats, *, condense: bool = True) -> dict[str, np.ndarray]:
         from bayesseq.links.trial.model import model_data
 
-        features, cohort = self.features.features(values, self.propensity), self.cohort
-        return model_data(
-            self.features, features, cohort.treated, cohort.outcome, condense=condense
-        )
+        features = self.features.features(values, self.propensity)
+        return model_data(self.features, features, self.cohort, condense=condense)
 
     def model(self, values: Floats, priors: "Priors | None", *, to_edit: bool = False) -> "Model":
         from bayesseq.links.trial.model import add_effect, outcome_model
@@ -98,9 +101,10 @@ class TrialRegression(Regression[TrialCohort]):
         return model
 
     def model_key(self) -> Hashable:
+        from bayesseq.links.design import design_key
         from bayesseq.links.trial.model import model_key
 
-        return type(self.cohort.outcome), model_key(self.features)
+        return design_key(self.cohort), self.cohort.design.plain, model_key(self.features)
 
     def check_model(self, model: "Model") -> None:
         treated = self.cohort.treated
@@ -116,8 +120,8 @@ class TrialRegression(Regression[TrialCohort]):
                 "For a binary outcome, draws of the effect are risk differences, from -1 to 1. "
                 "Turn log-odds into probabilities under each arm, and subtract."
             )
-        modified = (cohort.treated - self.propensity) * (outcome.values - outcome.values.mean())
-        products = draws.mean(axis=(0, 1)) * modified
+        modified = (cohort.treated - self.propensity) * (outcome.filled - outcome.filled.mean())
+        products = cohort.design.totals(draws.mean(axis=(0, 1)) * modified * cohort.design.counted)
         if products.sum() < _CONTRARY_Z * np.linalg.norm(products):
             control, treatment = cohort.arm_labels
             raise InputError(
@@ -130,8 +134,9 @@ class TrialRegression(Regression[TrialCohort]):
             return None
         features = self.features.features(draws.values(table), self.propensity)
         coefficients = self.coefficients(draws)
-        return lambda block: self.features.at_arms(
-            features, self.cohort.treated, coefficients[block]
+        return lambda block: (
+            self.features.at_arms(features, self.cohort.treated, coefficients[block])
+            + draws.cluster_effects(block)
         )
 
     def coefficients(self, draws: Draws[TrialCohort]) -> Floats:

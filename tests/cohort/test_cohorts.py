@@ -150,7 +150,7 @@ GAPS = {"x": ["a", None, "b", "c", "d"], "y": [0, 1, 1, None, 0]}
 
 
 def test_missing_values_are_refused_with_counts_and_remedies():
-    with pytest.raises(InputError, match=r'2 of 5 rows \(rows 1, 3\).*y 1, x 1.*"drop".*"impute"'):
+    with pytest.raises(InputError, match=r'2 of 5 rows \(rows 1, 3\).*y 1, x 1.*"impute".*"drop"'):
         load(**GAPS)
 
 
@@ -164,10 +164,9 @@ def test_dropping_says_who_was_dropped_but_keeps_them_out_of_the_notes():
     assert cohort.notes == ("Left out 2 of 5 rows: values are missing (y 1, x 1).",)
 
 
-def test_the_outcome_is_never_imputed():
-    with pytest.warns(UserWarning, match="1 of 5"):
-        cohort = load(**GAPS, missing="impute")
-    assert cohort.rows.tolist() == [0, 1, 2, 4]
+def test_a_patient_with_no_outcome_stays_and_it_is_not_made_up():
+    cohort = load(**GAPS, missing="impute")
+    assert np.isnan(cohort.outcome.values).tolist() == [False, False, False, True, False]
     assert cohort.describe().loc["x", "missing"] == 1
 
 

@@ -35,7 +35,7 @@ def evaluate(model, expression, design, coefficients):
 
 def test_condensing_the_rows_keeps_the_likelihood():
     data, design, features, coefficients = prepared(binary=False)
-    inputs = model_data(design, features, data.treated, data.outcome, condense=True)
+    inputs = model_data(design, features, data, condense=True)
     assert len(inputs["observed"]) < len(data) / 2
     model = outcome_model(design, type(data.outcome), inputs)
     mean = model["outcome"].owner.inputs[-2]
@@ -50,7 +50,7 @@ def test_condensing_the_rows_keeps_the_likelihood():
 @pytest.mark.parametrize("binary", [False, True])
 def test_the_models_effect_is_the_difference_of_expected_outcomes(binary):
     data, design, features, coefficients = prepared(binary)
-    inputs = model_data(design, features, data.treated, data.outcome, condense=False)
+    inputs = model_data(design, features, data, condense=False)
     model = outcome_model(design, type(data.outcome), inputs)
     add_effect(model, design, features)
     control, treatment = design.outcomes(features, coefficients)
@@ -67,6 +67,7 @@ def test_the_approximation_matches_monte_carlo_integration_of_the_horseshoe():
     fitted = approximate_horseshoe(
         x[:, :20],
         x[:, :20] @ estimates + x[:, 20],
+        np.ones(n),
         binary=False,
         amplitude=amplitude,
         block=np.arange(20),

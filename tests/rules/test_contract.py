@@ -318,7 +318,7 @@ CASES = {
     "constant": learnt("same effect", "auto", "Treat everyone alike"),
     "linear": learnt("diagonal", "linear", "Give new if .*site = north"),
     "gaussian": learnt("circle", "gaussian", "curved"),
-    **{path.name: from_file(path) for path in sorted(SAVED.iterdir())},
+    **{path.name: from_file(path) for path in sorted(SAVED.glob("*.*"))},
 }
 
 

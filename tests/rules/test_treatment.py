@@ -160,10 +160,12 @@ def test_evaluate_keeps_every_patient_whom_the_rule_can_judge(rule):
         found = rule.evaluate(table).loc["all"]
         assert found.patients == len(NEW)
         assert found.gain_over_constant == pytest.approx(whole.gain_over_constant, abs=0.1)
-    for name in ("age", "score"):
-        with pytest.warns(UserWarning, match=f"Left out 3 .*{name}"):
-            found = rule.evaluate(NEW.assign(**{name: NEW[name].mask(NEW.index < 3)}))
-        pd.testing.assert_frame_equal(found, rule.evaluate(NEW[3:]))
+    with pytest.warns(UserWarning, match="Left out 3 .*age"):
+        found = rule.evaluate(NEW.assign(age=NEW.age.mask(NEW.index < 3)))
+    pd.testing.assert_frame_equal(found, rule.evaluate(NEW[3:]))
+    lost = (NEW.score > NEW.score.median()) & (NEW.index % 4 == 0)
+    with pytest.warns(UserWarning, match=f"unknown for {lost.sum()} of 4,000"):
+        assert rule.evaluate(NEW.assign(score=NEW.score.mask(lost))).patients.item() == len(NEW)
 
 
 def test_evaluate_keeps_a_group_called_all_apart(rule):

@@ -74,6 +74,20 @@ def test_files_of_format_1_open():
     assert "".join(protocol.decide(patients)["action"].str[1]) == expected
 
 
+@pytest.mark.filterwarnings("ignore::bayesseq.support.errors.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("folder", "expected"),
+    [
+        (".", "eeeueuueueeeueeeeeeueeeeeuuueeeueeeuueee"),
+        ("timed", "eeeuuuueueeeueeeeeeueeueeuuueeeueeeuuuee"),
+    ],
+)
+def test_files_of_format_2_open(folder, expected):
+    fit, protocol = (bs.load(SAVED / folder / name) for name in ("study-v2.nc", "protocol-v2.json"))
+    np.testing.assert_allclose(fit.front(budget=2000)["fpr"], fit.saved["front"]["fpr"], atol=0.02)
+    assert "".join(protocol.decide(bs.synthetic.prostate(40, seed=0))["action"].str[1]) == expected
+
+
 def test_arviz_checks_the_fit(demo_fit):
     tree = demo_fit.to_datatree(log_likelihood=True, posterior_predictive=True)
     risk = demo_fit.risk()["risk"].isel(step=-1)

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from bayesseq.cohort.outcomes.binary import Binary
+from bayesseq.cohort.outcomes.censored import Censored
 from bayesseq.cohort.outcomes.continuous import Continuous
 from bayesseq.cohort.outcomes.outcome import Coding, Outcome
 from bayesseq.cohort.spec import Spec
@@ -10,7 +11,7 @@ from bayesseq.cohort.spec import Spec
 __all__ = ["Coding", "Outcome", "infer_coding", "kind_of", "read_outcome"]
 
 # The first that accepts a table, or a saved coding, reads it.
-_KINDS: tuple[type[Outcome], ...] = (Continuous, Binary)
+_KINDS: tuple[type[Outcome], ...] = (Censored, Continuous, Binary)
 
 
 def infer_coding(table: pd.DataFrame, spec: Spec) -> Coding:

@@ -31,7 +31,7 @@ class Binary(Outcome):
     binary = True
 
     @classmethod
-    def infer_coding(cls, table: pd.DataFrame, spec: Spec) -> Coding:
+    def infer_coding(cls, table: pd.DataFrame, spec: Spec) -> Coding | None:
         """Sort the labels, without ever guessing which is the disease."""
         cells, codes = find_column(table, spec.outcome), spec.codes_for(spec.outcome)
         found = read_levels(cells, codes, (*(spec.positive or ()), *(spec.negative or ())))
@@ -58,19 +58,18 @@ class Binary(Outcome):
         return "positive" if value else "negative"
 
     def model_data(self) -> dict[str, np.ndarray]:
-        return {"observed": self.values.astype(np.int64)}
+        return {"observed": (self.values == 1).astype(np.int64)}
 
     @classmethod
-    def observe(
+    def distribution(
         cls, predictor: Any, data: Mapping[str, np.ndarray], prior: Callable[[str], Any]
-    ) -> None:
+    ) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        observed = pm.Data("observed", data["observed"], dims="patient")
-        pm.Bernoulli("outcome", logit_p=predictor, observed=observed, dims="patient")
+        return pm.Bernoulli, {"logit_p": predictor}
 
     def log_likelihood(self, predictor: Floats, parameters: Parameters) -> Floats:
-        return -np.logaddexp(0, (1.0 - 2.0 * self.values) * predictor)
+        return -np.logaddexp(0, (1.0 - 2.0 * self.filled) * predictor)
 
     def simulate(
         self, predictor: Floats, parameters: Parameters, rng: np.random.Generator

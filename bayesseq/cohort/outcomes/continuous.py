@@ -50,22 +50,22 @@ class Continuous(Outcome):
 
     @property
     def units(self) -> tuple[float, float]:
-        return float(self.values.mean()), float(self.values.std())
+        return float(np.nanmean(self.values)), float(np.nanstd(self.values))
 
     def model_data(self) -> dict[str, np.ndarray]:
         centre, spread = self.units
-        return {"observed": (self.values - centre) / spread}
+        return {"observed": (self.filled - centre) / spread}
 
     @classmethod
-    def observe(
+    def distribution(
         cls, predictor: Any, data: Mapping[str, np.ndarray], prior: Callable[[str], Any]
-    ) -> None:
+    ) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        noise, observed = prior("noise"), pm.Data("observed", data["observed"], dims="patient")
-        pm.Normal("outcome", predictor, noise, observed=observed, dims="patient")
+        noise = prior("noise")
         if "zero_rows" in data:
             pm.Potential("condensed", -pm.Data("zero_rows", data["zero_rows"]) * pm.math.log(noise))
+        return pm.Normal, {"mu": predictor, "sigma": noise}
 
     def log_likelihood(self, predictor: Floats, parameters: Parameters) -> Floats:
         mean, sd = self._moments(predictor, parameters)

@@ -10,13 +10,24 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesseq.cohort.spec import Spec
-from bayesseq.support.arrays import Floats
+from bayesseq.support.arrays import Bools, Floats
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import counted, quoted
 from bayesseq.support.records import Record
 
-__all__ = ["Coding", "Outcome", "Parameters"]
+__all__ = ["Coding", "FollowUp", "Outcome", "Parameters"]
 
 type Parameters = Mapping[str, Floats]
 """A block of draws of an outcome's own parameters, each (draw, ...)."""
+
+
+class FollowUp(Record):
+    """How the times to an event were read."""
+
+    time: str
+    horizon: float
+    competing: tuple[str, ...] = ()
+    missing_codes: tuple[str, ...] = ()
 
 
 class Coding(Record):
@@ -28,6 +39,7 @@ class Coding(Record):
     positive: tuple[str, ...] = ()
     negative: tuple[str, ...] = ()
     missing_codes: tuple[str, ...] = ()
+    follow_up: FollowUp | None = None
 
     @property
     def binary(self) -> bool:
@@ -43,7 +55,7 @@ class Outcome(ABC):
     ----------
     coding : Coding
     values : ndarray of shape (patients,)
-        NaN where the outcome is missing.
+        NaN where the outcome is unknown.
     """
 
     PARAMETERS: ClassVar[tuple[str, ...]] = ()
@@ -52,6 +64,9 @@ class Outcome(ABC):
     """Whether `values` are 0 or 1 and the predictor is their log-odds. If not, it is their mean."""
     gaussian: ClassVar[bool] = False
     """Whether the likelihood depends on the patients only through a sum of squares."""
+
+    selective: ClassVar[bool] = False
+    """Whether the chance that an outcome is known depends on the outcome itself."""
 
     coding: Coding
     values: Floats
@@ -77,14 +92,14 @@ class Outcome(ABC):
 
     @abstractmethod
     def model_data(self) -> dict[str, np.ndarray]:
-        """The arrays that `observe` needs, by name; ``observed`` is among them."""
+        """The arrays that the likelihood needs, by name; ``observed`` is among them."""
 
     @classmethod
     @abstractmethod
-    def observe(
+    def distribution(
         cls, predictor: Any, data: Mapping[str, np.ndarray], prior: Callable[[str], Any]
-    ) -> None:
-        """Add the likelihood to the current PyMC model; `prior` creates one of `PARAMETERS`."""
+    ) -> tuple[Any, dict[str, Any]]:
+        """A PyMC distribution and its arguments; `prior` creates one of `PARAMETERS`."""
 
     @abstractmethod
     def log_likelihood(self, predictor: Floats, parameters: Parameters) -> Floats:
@@ -95,6 +110,36 @@ class Outcome(ABC):
         self, predictor: Floats, parameters: Parameters, rng: np.random.Generator
     ) -> np.ndarray:
         """New outcomes under a block of draws, (draw, patient)."""
+
+    @property
+    def known(self) -> Bools:
+        """Whose outcome is known."""
+        return ~np.isnan(self.values)
+
+    @property
+    def missing(self) -> Bools:
+        """Whose outcome the table leaves blank."""
+        return ~self.known
+
+    @property
+    def filled(self) -> Floats:
+        """The `values`, with the mean for the unknown. It is for sums that give those no weight."""
+        return np.where(self.known, self.values, self.values[self.known].mean())
+
+    def check_known(self) -> None:  # noqa: B027
+        """Refuse outcomes of which the known cannot stand for the rest."""
+
+    def check(self, name: str) -> None:
+        """Refuse training outcomes from which nothing can be learnt."""
+        self.check_known()
+        known = self.values[self.known]
+        if len(np.unique(known)) < 2:
+            value = self.label(known[0]) if len(known) else "unknown"
+            raise InputError(
+                f"The outcome {quoted(name)} is {value} for all "
+                f"{counted(len(known) or len(self.values), 'patient')} to train on, so there is "
+                "nothing to learn. Check `positive`, `where` and `missing`."
+            )
 
     @property
     def units(self) -> tuple[float, float]:

@@ -25,7 +25,14 @@ _BLOCK_PRIOR = softmax(-np.log(np.cosh(np.log(_SCALES / _SCALES[:, None]))), axi
 
 
 def approximate_horseshoe(
-    features: Floats, outcome: Floats, *, binary: bool, amplitude: Floats, block: Ints, group: Ints
+    features: Floats,
+    outcome: Floats,
+    weights: Floats,
+    *,
+    binary: bool,
+    amplitude: Floats,
+    block: Ints,
+    group: Ints,
 ) -> Laplace:
     """Fit a logistic or Gaussian regression whose outcome, if Gaussian, has unit variance.
 
@@ -43,10 +50,12 @@ def approximate_horseshoe(
     mean: Floats = np.zeros(len(block))
     noise = 0.5
     if not binary:
+        if (weights != 1).any():
+            features, outcome = features * np.sqrt(weights)[:, None], outcome * np.sqrt(weights)
         gram, moments = features.T @ features, features.T @ outcome
     for _ in range(_ROUNDS):
         if binary:
-            step = newton_step(features, outcome, mean, 1 / variance)
+            step = newton_step(features, outcome, mean, 1 / variance, weights=weights)
             mean, covariance = step.coefficients, step.covariance
         else:
             covariance = invert_hessian(gram / noise, 1 / variance)
@@ -57,7 +66,7 @@ def approximate_horseshoe(
         if not binary:
             squares = outcome @ outcome - 2 * moments @ mean + mean @ gram @ mean
             determined = np.sum(1 - 1 / (precision * variance))
-            noise = max(float(squares / max(len(outcome) - determined, 1)), 1e-8)
+            noise = max(float(squares / max(weights.sum() - determined, 1)), 1e-8)
         apart = np.maximum(precision - 1 / variance, 0.0)[free], (precision * mean)[free]
         matched = _matching_variance(*apart, amplitude[free], block[free], group)
         variance[free] = variance[free] ** _DAMPING * matched ** (1 - _DAMPING)

@@ -8,19 +8,20 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesseq.cohort import Outcome
+from bayesseq.cohort import Outcome, TrialCohort
+from bayesseq.links.design import design_data, observe
 from bayesseq.links.laplace import Laplace
 from bayesseq.links.lock import one_at_a_time
 from bayesseq.links.priors import Priors, add_prior, check_priors
 from bayesseq.links.trial.predictor import Features, TrialPredictor
 from bayesseq.links.whitening import whitened_normal, whitening_data
-from bayesseq.support.arrays import Bools
 from bayesseq.support.logistic import chunks
 
 __all__ = ["DEFAULT_PRIORS", "add_effect", "model_data", "model_key", "outcome_model"]
 
 # Everything is in standard deviations of a continuous outcome, or in units of 2 on the log-odds.
-# A scale is shared by the columns; a relevance multiplies it for one of them.
+# A scale is shared by the columns; a relevance multiplies it for one of them. The clusters'
+# scale alone is in plain log-odds.
 _RELEVANCE = partial(pm.HalfCauchy, beta=1.0)
 DEFAULT_PRIORS: Priors = {
     "intercept": partial(pm.Normal, mu=0.0, sigma=1.25),
@@ -38,6 +39,7 @@ DEFAULT_PRIORS: Priors = {
     "effect_pair_scale": partial(pm.HalfNormal, sigma=0.1),
     "effect_pair_relevance": _RELEVANCE,
     "effect_joint_scale": partial(pm.Exponential, scale=0.15),
+    "cluster_scale": partial(pm.HalfStudentT, nu=4, sigma=1.0),
 }
 _SLAB = 2.0  # the soft ceiling of a coefficient's prior standard deviation
 
@@ -50,8 +52,7 @@ def model_key(predictor: TrialPredictor) -> Hashable:
 def model_data(
     predictor: TrialPredictor,
     features: Features,
-    treated: Bools,
-    outcome: Outcome,
+    cohort: TrialCohort,
     *,
     condense: bool,
 ) -> dict[str, np.ndarray]:
@@ -60,11 +61,13 @@ def model_data(
     With `condense`, a continuous outcome's rows are rotated until all but a few are zero, and
     those are left out. The likelihood is the same, and its cost no longer depends on the patients.
     """
-    regressors = features.regressors(treated)
-    mean, covariance, prior_sd, noise = predictor.approximate(regressors, outcome.values)
+    regressors, outcome = features.regressors(cohort.treated), cohort.outcome
+    mean, covariance, prior_sd, noise = predictor.approximate(
+        regressors, outcome.filled, cohort.likelihood_weights
+    )
     slopes = np.delete(np.arange(len(mean)), predictor.constants)
-    of_outcome = outcome.model_data()
-    if condense and outcome.gaussian:
+    of_outcome = design_data(cohort)
+    if condense and outcome.gaussian and cohort.design.plain:
         observed = of_outcome["observed"]
         triangle = np.empty((0, len(mean) + 1))
         for chunk in chunks(len(observed)):
@@ -110,7 +113,7 @@ def outcome_model(
         intercept, main_effect = (add_prior(priors, name) for name in ("intercept", "main_effect"))
         total = predictor.unit * (intercept * ones + main_effect * contrast)
         total += features @ coefficient
-        outcome.observe(total, data, partial(add_prior, priors))
+        observe(outcome, total, data, priors)
     return model
 
 
@@ -126,6 +129,8 @@ def add_effect(model: pm.Model, predictor: TrialPredictor, features: Features) -
         if predictor.binary:
             control = features.baseline[:, 1:] @ coefficient[:split] - features.propensity * effect
             control += predictor.unit * model["intercept"]
+            if "cluster_effect" in model:
+                control += model["cluster_effect"][model["cluster_of"]]
             effect = pt.sigmoid(control + effect) - pt.sigmoid(control)
         pm.Deterministic("effect", predictor.spread * effect, dims="patient")
 

@@ -66,7 +66,7 @@ class TrialPredictor(NamedTuple):
     @classmethod
     def fit(cls, data: TrialCohort, values: Floats, propensity: Floats, *, smooth: bool) -> Self:
         """Learn both parts from complete `values`."""
-        table, outcome = _baseline_table(values, propensity), data.outcome.values
+        table, outcome = _baseline_table(values, propensity), data.outcome.filled
         columns = (*data.columns, Column(name="propensity", kind="numeric"))[: table.shape[1]]
         slopes = sum(max(len(column.levels) - 1, 1) for column in columns)
         check_limit(slopes, MAX_SLOPES, "columns and levels", "Group the rare levels.")
@@ -81,7 +81,9 @@ class TrialPredictor(NamedTuple):
             return first
         # Where not all covariates can interact, those that matter most alone do.
         features = first.features(values, propensity)
-        fitted = first.approximate(features.regressors(data.treated), outcome).mean
+        fitted = first.approximate(
+            features.regressors(data.treated), outcome, data.likelihood_weights
+        ).mean
         contrast = features.effect @ fitted[first.constants[1] :]
         basis = Basis.fit(covariates, values, smooth=True, outcome=contrast)
         return first._replace(effect=_with_sparse_pairs(basis, values))
@@ -146,12 +148,13 @@ class TrialPredictor(NamedTuple):
         own = np.append(self.baseline.amplitude, self.effect.amplitude)
         return self.unit * own / np.sqrt(sizes[group][self.blocks()])
 
-    def approximate(self, regressors: Floats, outcome: Floats) -> Laplace:
+    def approximate(self, regressors: Floats, outcome: Floats, weights: Floats) -> Laplace:
         """Fit without sampling, quickly enough to repeat on every fold."""
         at = [0, len(self.baseline.block)]
         return approximate_horseshoe(
             regressors,
             self.standardise(outcome),
+            weights,
             binary=self.binary,
             amplitude=np.insert(self.amplitude(), at, 1.25 * self.unit),
             block=np.insert(self.blocks(), at, -1),
@@ -164,21 +167,28 @@ class TrialPredictor(NamedTuple):
         contrast = (treated - features.propensity) * (effect @ features.effect.T)
         return baseline @ features.baseline.T + contrast
 
-    def outcomes(self, features: Features, coefficients: Floats) -> tuple[Floats, Floats]:
-        """Expected outcomes under control and treatment, for coefficients (..., regressor)."""
+    def outcomes(
+        self, features: Features, coefficients: Floats, shift: Floats | float = 0.0
+    ) -> tuple[Floats, Floats]:
+        """Expected outcomes under control and treatment, for coefficients (..., regressor).
+
+        The `shift` of the predictor is that of the patient's cluster.
+        """
         baseline, effect = np.split(coefficients, self.constants[1:], axis=-1)
         contrast = effect @ features.effect.T
-        control = baseline @ features.baseline.T - features.propensity * contrast
+        control = baseline @ features.baseline.T - features.propensity * contrast + shift
         if self.binary:
             return expit(control), expit(control + contrast)
         control = self.centre + self.spread * control
         return control, control + self.spread * contrast
 
-    def effects(self, features: Features, coefficients: Floats) -> Floats:
+    def effects(
+        self, features: Features, coefficients: Floats, shift: Floats | float = 0.0
+    ) -> Floats:
         """Treatment less control, in the outcome's units."""
         if not self.binary:
             return self.spread * coefficients[..., self.constants[1] :] @ features.effect.T
-        control, treatment = self.outcomes(features, coefficients)
+        control, treatment = self.outcomes(features, coefficients, shift)
         return treatment - control
 
     def projection(self, effect_features: Floats) -> Floats:

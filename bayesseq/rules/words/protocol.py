@@ -110,6 +110,7 @@ def _expectations(definition: Definition, ci_prob: float) -> list[list[str]]:
         f"Intervals are {100 * ci_prob:g}%. The probability that the target is met is "
         f"{chance(definition.assured_by_model)} by the model and "
         f"{chance(definition.assured_by_outcomes)} by the outcomes alone: each left out in turn, "
+        f"{'the equivalent of ' * definition.effective}"
         f"{counts.caught:,.0f} of {counts.caught + counts.missed:,.0f} cases and "
         f"{counts.false_alarms:,.0f} of {counts.false_alarms + counts.cleared:,.0f} controls "
         "were referred."

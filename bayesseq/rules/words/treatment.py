@@ -104,9 +104,8 @@ def arm_names(rule: TreatmentDefinition) -> list[str]:
 def outcome_name(rule: TreatmentDefinition) -> str:
     """The outcome's column, with the labels that count as the event unless they just say yes."""
     positive = rule.coding.positive
-    if {label.lower() for label in positive} <= _YES:
-        return rule.trial.outcome
-    return f"{rule.trial.outcome} = {' or '.join(positive)}"
+    labels = "" if {label.lower() for label in positive} <= _YES else f" = {' or '.join(positive)}"
+    return f"{rule.trial.outcome}{labels}{rule.trial.by_horizon}"
 
 
 def decimals(rule: TreatmentDefinition, ci_prob: float) -> int:

@@ -10,6 +10,7 @@ from bayesseq.dual import FPR, REACH, TPR
 from bayesseq.evaluation.paths import REFER, RULE_OUT, Paths
 from bayesseq.rules.protocol import Protocol
 from bayesseq.rules.protocol_definition import Definition, Price, Request
+from bayesseq.sequential.adoption.assumptions import assumption_notes
 from bayesseq.sequential.adoption.assurance import Checks, patients_needed
 from bayesseq.sequential.adoption.learner import Learner
 from bayesseq.sequential.adoption.orders import Order, order_for
@@ -58,8 +59,9 @@ def _definition(
     rule = followed_stages(learner, stages)._replace(optimism=order.optimism)
     (draws,) = measures(risk, [rule])
     chances = checks.chances(np.array([found.choice.ladder]), found.choice.rungs[None])
-    groups, cases = subgroups(pathway, rule.held_out), np.tile(risk.cohort.cases, len(risk.tables))
+    groups = subgroups(pathway, rule.held_out)
     notes = (
+        *assumption_notes(risk, rule.held_out, request.assurance),
         *subgroup_notes(groups, pathway),
         *_size_notes(checks, rule.delivered, request.assurance),
         *_order_notes(search, order, request),
@@ -73,9 +75,8 @@ def _definition(
         coding=risk.cohort.outcome.coding,
         stages=stages,
         request=request,
-        counts=counts_among(
-            cases, rule.held_out.action == REFER, np.ones_like(cases), len(risk.tables)
-        ),
+        counts=counts_among(risk, rule.held_out.action == REFER),
+        effective=not risk.cohort.design.by_head,
         assured_by_model=chances.by_model[0, 0],
         assured_by_outcomes=chances.by_outcomes[0, 0],
         convergence=convergence,
@@ -127,13 +128,15 @@ def _size_notes(checks: Checks, paths: Paths, assurance: float) -> Iterator[Note
     )
     target = pathway.study.target
     who, fallback = ("cases", "refers") if target.rules_out else ("controls", "rules out")
+    has = "has" if pathway.risk.cohort.design.by_head else "has the equivalent of"
     needed = patients_needed(target.allowance, assurance)
     unaided = patients_needed(target.allowance, assurance, prior_lapses=1.0)
     asked = f"the target with {100 * assurance:g}% assurance"
     if count < needed:
         yield Note(
             "size",
-            f"Too few {who}: showing {asked} needs at least {needed}, and the cohort has {count}. "
+            f"Too few {who}: showing {asked} needs at least {needed}, and the cohort {has} "
+            f"{count}. "
             f"The protocol therefore {fallback} everyone. Add patients, or ask for less.",
         )
         return
@@ -152,7 +155,8 @@ def _size_notes(checks: Checks, paths: Paths, assurance: float) -> Iterator[Note
         if cases < (needed := patients_needed(1 - floor, assurance)):
             yield Note(
                 "size",
-                f"Where {column} is {level}, the cohort has {counted(cases, 'case')}, and showing "
+                f"Where {column} is {level}, the cohort {has} {counted(cases, 'case')}, and "
+                f"showing "
                 f"the floor of {100 * floor:g}% needs {needed}. The protocol therefore rules out "
                 "none of these patients.",
             )

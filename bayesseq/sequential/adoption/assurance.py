@@ -17,6 +17,7 @@ from bayesseq.cohort.cells import Cells
 from bayesseq.cohort.goals import Target
 from bayesseq.posterior.draws import Arrays
 from bayesseq.sequential.adoption.pool import Pool
+from bayesseq.sequential.performance import unseen_lapse
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.logistic import probability
 
@@ -34,6 +35,11 @@ class Chances(NamedTuple):
     by_outcomes: Floats
 
 
+class _Drawn(NamedTuple):
+    lapses: Floats  # (ladder, rung, cell, draw)
+    guarded: Floats  # (check, draw)
+
+
 class Checks:
     """The held-out lapses of a pool's candidates, under the draws and as they were observed."""
 
@@ -45,14 +51,24 @@ class Checks:
         def in_cells(table: int) -> Floats:
             return np.eye(count, dtype=np.float32)[pool.cell[risk.rows(table)]]
 
+        design, observed = risk.cohort.design, risk.cohort.outcome.values == target.guarded
+        standing_for = (observed * design.inverse).astype(np.float32)
+
         def work_on(number: int) -> Callable[[Ints], Arrays]:
             table, indicators = risk.table(number), in_cells(number)
+
+            def lapses(amounts: Floats) -> Floats:
+                sums = pool.held_out_sums(np.ascontiguousarray(amounts.T), risk.rows(number))
+                return np.moveaxis(sums, 3, 0)
 
             def work(block: Ints) -> Arrays:
                 log_odds, weights = table.draw(block)
                 guarded = weights * probability(log_odds if target.rules_out else -log_odds)
-                lapses = pool.held_out_sums(np.ascontiguousarray(guarded.T), risk.rows(number))
-                return {"lapses": np.moveaxis(lapses, 3, 0), "guarded": guarded @ indicators}
+                found = {"lapses": lapses(guarded), "guarded": guarded @ indicators}
+                if not design.by_head:
+                    found["seen_lapses"] = lapses(weights * (standing_for + design.unseen))
+                    found["seen_guarded"] = weights * standing_for @ indicators
+                return found
 
             return work
 
@@ -60,13 +76,23 @@ class Checks:
         drawn = risk.map(
             work_on, "Checking the candidates", max(_DRAW_CELLS // size, _FEWEST_DRAWS)
         )
-        self._drawn = np.ascontiguousarray(np.moveaxis(drawn["lapses"], 0, 3))
-        self._drawn_guarded = self._members @ drawn["guarded"].T
 
-        observed = (risk.cohort.cases == target.rules_out).astype(np.float32)
-        by_table = [pool.held_out_sums(observed, risk.rows(table)) for table in risk.tables]
-        self._observed = np.stack(by_table, axis=3)
-        self.guarded = self._members @ np.transpose([observed @ in_cells(t) for t in risk.tables])
+        def kept(name: str) -> _Drawn:
+            lapses = np.ascontiguousarray(np.moveaxis(drawn.pop(f"{name}lapses"), 0, 3))
+            return _Drawn(lapses, self._members @ drawn[f"{name}guarded"].T)
+
+        self._by_model, self._resampled = kept(""), None if design.by_head else kept("seen_")
+        if self._resampled:
+            groups = observed & (self._members @ in_cells(0).T > 0)
+            draws = len(drawn["guarded"])
+            self._halves = np.array([unseen_lapse(risk, group, draws) for group in groups])
+            self.guarded = np.array([[risk.resampling.outcomes_among(group)] for group in groups])
+        else:
+            by_table = [pool.held_out_sums(standing_for, risk.rows(t)) for t in risk.tables]
+            self._observed = np.stack(by_table, axis=3)
+            self.guarded = self._members @ np.transpose(
+                [observed @ in_cells(t) for t in risk.tables]
+            )
 
     def tightened(self, margin: float) -> Self:
         """The same checks, with every allowance smaller by `margin`."""
@@ -78,15 +104,19 @@ class Checks:
         """The chances of some candidates, given their `rungs`, (candidate, cell).
 
         By the outcomes, the share of right verdicts is Beta(right, wrong + ½), averaged over any
-        imputations.
+        imputations. That is the Bayesian bootstrap's closed form; any other design is resampled.
         """
-        at = ladders[:, None], rungs, np.arange(rungs.shape[1])
-        wrong = self._members @ self._observed[at]
-        right = np.maximum(self.guarded - wrong, 0)
-        by_outcomes = betainc(wrong + 0.5, np.maximum(right, 1e-9), self._allowances[:, None])
-        by_model = (
-            self._members @ self._drawn[at] <= self._allowances[:, None] * self._drawn_guarded
+        at, allowed = (
+            (ladders[:, None], rungs, np.arange(rungs.shape[1])),
+            self._allowances[:, None],
         )
+        by_model = self._members @ self._by_model.lapses[at] <= allowed * self._by_model.guarded
+        if self._resampled:
+            room = (allowed - (1 - allowed) * self._halves) * self._resampled.guarded
+            by_outcomes = self._members @ self._resampled.lapses[at] < room
+        else:
+            wrong = self._members @ self._observed[at]
+            by_outcomes = betainc(wrong + 0.5, np.maximum(self.guarded - wrong, 1e-9), allowed)
         # The first rung never gives the bold verdict, so it cannot lapse.
         certain = (rungs > 0) @ self._members.T == 0
         return Chances(*(np.where(certain, 1.0, p.mean(axis=2)) for p in (by_model, by_outcomes)))

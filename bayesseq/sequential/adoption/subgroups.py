@@ -10,11 +10,13 @@ from bayesseq.cohort import Column
 from bayesseq.cohort.goals import Target
 from bayesseq.evaluation.paths import REFER, Paths, safe_action
 from bayesseq.evaluation.rates import jeffreys
+from bayesseq.evaluation.resampling import effective_counts
 from bayesseq.rules.protocol_definition import Counts, Subgroup
 from bayesseq.rules.stages.stage import End, Span
 from bayesseq.rules.words.regions import values_in_words
 from bayesseq.sequential.adoption.learner import round_cuts
 from bayesseq.sequential.pathway import Pathway
+from bayesseq.sequential.risk import RiskDraws
 from bayesseq.support.arrays import Bools, Floats
 from bayesseq.support.messages import counted, listing, quoted
 from bayesseq.support.notes import Note
@@ -28,10 +30,15 @@ _FALSE_ALARM = 0.05  # the most that a cohort risks of a name when every group m
 _MOST_NAMED = 3
 
 
-def counts_among(cases: Bools, referred: Bools, members: Bools, tables: int) -> Counts:
-    """The two-by-two table of some rows, averaged over the completed `tables`."""
-    cells = np.bincount((2 * ~cases + ~referred)[members], minlength=4) / tables
-    return Counts(**dict(zip(Counts.model_fields, cells.tolist(), strict=True)))
+def counts_among(risk: RiskDraws, referred: Bools, members: Bools | bool = True) -> Counts:
+    """The two-by-two table of some rows, averaged over the completed tables."""
+    cohort, tables = risk.cohort, len(risk.tables)
+    design = cohort.design.take(np.tile(np.arange(len(cohort)), tables)).calibrated(referred)
+    cells = [
+        effective_counts(design, np.tile(who, tables) & members, referred, tables).round(6)
+        for who in (cohort.cases, cohort.controls)
+    ]
+    return Counts(**dict(zip(Counts.model_fields, np.ravel(cells).tolist(), strict=True)))
 
 
 def subgroups(pathway: Pathway, held_out: Paths) -> tuple[Subgroup, ...]:
@@ -50,9 +57,18 @@ def subgroups(pathway: Pathway, held_out: Paths) -> tuple[Subgroup, ...]:
         for name, members in _groups(column, pathway.subsets.values[:, pathway.positions[at]]):
             if members.sum() < _FEWEST_PATIENTS * len(risk.tables):
                 continue
-            counts = counts_among(cases, referred, members, len(risk.tables))
+            patients, sick = (round(w.sum() / len(risk.tables)) for w in (members, members & cases))
             floor = study.floors.get(at)
-            found.append(Subgroup(column=column.name, group=name, counts=counts, floor=floor))
+            found.append(
+                Subgroup(
+                    column=column.name,
+                    group=name,
+                    patients=patients,
+                    cases=sick,
+                    counts=counts_among(risk, referred, members),
+                    floor=floor,
+                )
+            )
             in_the_words = len(first) == 1 and (not column.levels or decided_first[members].all())
             if at in first and floor is None and not in_the_words:
                 judged.append(found[-1])
@@ -77,7 +93,8 @@ def subgroup_notes(found: Sequence[Subgroup], pathway: Pathway) -> Iterator[Note
         rate = "{:.0%} ({:.0%} to {:.0%})".format(
             *jeffreys(*((right, wrong) if target.rules_out else (wrong, right)))
         )
-        lapses = f"{wrong:,.0f} of {right + wrong:,.0f}"
+        lapses = "the equivalent of " * (not pathway.risk.cohort.design.by_head)
+        lapses += f"{wrong:,.0f} of {right + wrong:,.0f}"
         if not target.rules_out:
             what = f"the false-positive rate is {rate}: {lapses} controls were referred"
             remedy = f"To protect them, set refer=False on {study.steps[0].name}."

@@ -159,7 +159,7 @@ def from_draws(
     draws : (chain, draw, patient)
         For a study, each patient's risk given every test. For a trial, their expected outcome
         under treatment less that under control (a risk difference if it is binary). The patients
-        are those kept, in the table's order.
+        are those kept, in the table's order, any whose outcome is unknown included.
     link
         The features on which the draws are projected, for earlier steps and new patients.
     seed

@@ -27,13 +27,8 @@ def check_dropped(
         unknown, size = go & ~outcome.known, stay.sum() + go.sum()
         if stay.sum() < 2:
             continue
-        compared = (
-            (outcome.values, go & outcome.known),
-            (
-                _predicted(columns, values, outcome.values, stay, unknown),
-                unknown,
-            ),
-        )
+        predicted = _predicted(columns, values, outcome.values, stay, unknown)
+        compared = (outcome.values, go & outcome.known), (predicted, unknown)
         shift = variance = 0.0
         for amounts, who in (pair for pair in compared if pair[1].any()):
             share = who.sum() / size

@@ -98,7 +98,8 @@ class Sample(ABC):
         residuals = outcome - np.average(outcome, weights=weights)
         scores = weights * residuals
         pooled = design.totals(scores) if self.intercepts is None else scores
-        return weights * round((scores @ residuals) / max(scores @ scores, pooled @ pooled), 9)
+        variance = max(np.sum(scores**2), np.sum(pooled**2))
+        return weights * round(float(np.sum(scores * residuals) / variance), 9)
 
     @property
     def fixed_shares(self) -> tuple[Bools, ...]:

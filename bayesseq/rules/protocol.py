@@ -194,6 +194,7 @@ class Protocol(Rule):
         data : DataFrame or path
             The outcome, and the tests on each patient's path. A patient who lacks one is
             unresolved, and is never imputed or dropped: results come with bounds instead.
+            The study's weights, clusters and correction for unknown outcomes apply here too.
         by
             A column, such as the site, for whose groups to report as well.
         ci_prob

@@ -7,7 +7,7 @@ from bayesseq.cohort.reading.labels import name_key
 from bayesseq.evaluation.paths import TEST
 from bayesseq.rules.protocol import Protocol
 from bayesseq.sequential.adoption.search import Search
-from bayesseq.sequential.performance import Followed, followed_stages
+from bayesseq.sequential.performance import Followed
 from bayesseq.sequential.subsets import Subsets
 from bayesseq.support.convergence import Convergence
 from bayesseq.support.errors import InputError
@@ -39,7 +39,7 @@ def followed(search: Search, protocol: Protocol, convergence: Convergence) -> Fo
     tests = [known[name_key(step.name)] for step in protocol.study.steps]
     if is_from(protocol, convergence):
         learner = search.learner(tuple(zip(tests)), definition.request.form)
-        return followed_stages(learner, definition.stages)._replace(optimism=definition.optimism)
+        return learner.followed(definition.stages)._replace(optimism=definition.optimism)
     paths, _ = protocol.follow(_table(search.subsets))
     if np.any(paths.action == TEST):
         raise InputError(

@@ -10,15 +10,13 @@ import numpy as np
 from bayesseq.cohort import Study
 from bayesseq.cohort.design import kish
 from bayesseq.evaluation.counts import per_thousand
-from bayesseq.evaluation.paths import REFER, RULE_OUT, Paths, follow
+from bayesseq.evaluation.paths import REFER, RULE_OUT, Paths
 from bayesseq.posterior.draws import Arrays
-from bayesseq.rules.stages.stage import Stage
-from bayesseq.sequential.adoption.learner import Learner
 from bayesseq.sequential.risk import RiskDraws
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.logistic import probability
 
-__all__ = ["Followed", "bootstrap", "exits", "followed_stages", "measures", "unseen_lapse"]
+__all__ = ["Followed", "bootstrap", "exits", "measures", "unseen_lapse"]
 
 
 class Followed(NamedTuple):
@@ -33,21 +31,6 @@ class Followed(NamedTuple):
     delivered: Paths
     held_out: Paths
     optimism: tuple[float, float] = (0.0, 0.0)
-
-
-def followed_stages(learner: Learner, stages: Sequence[Stage]) -> Followed:
-    """Send the training patients through stages that were learnt from them."""
-    pathway = learner.pathway
-    values, lottery = pathway.values, pathway.subsets.lottery
-
-    def paths(stand_ins: Ints | None) -> Paths:
-        def act(step: int, rows: Ints) -> Ints:
-            scored = rows if stand_ins is None else stand_ins[step, rows]
-            return stages[step].act(values[scored], lottery[rows])[0]
-
-        return follow(act, len(stages), len(values))
-
-    return Followed(pathway.study, paths(None), paths(learner.stand_ins))
 
 
 def measures(risk: RiskDraws, rules: Sequence[Followed]) -> list[dict[str, Floats]]:

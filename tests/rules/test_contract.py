@@ -256,8 +256,8 @@ def from_file(path):
             rule = rule.protocol(budget=2000) if hasattr(rule, "study") else rule.rule()
         if not hasattr(rule, "study"):
             return Case(rule, trial("circle", 3000, 2))
-        on_paper = path.name.startswith(("practice", "scorecard"))
-        return Case(rule, bs.synthetic.prostate(3000, seed=2), rounded=not on_paper)
+        rounded = path.name == "protocol-v1.json"  # later cut-offs are round numbers themselves
+        return Case(rule, bs.synthetic.prostate(3000, seed=2), rounded=rounded)
 
     return make
 

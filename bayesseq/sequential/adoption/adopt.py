@@ -16,7 +16,7 @@ from bayesseq.sequential.adoption.learner import Learner
 from bayesseq.sequential.adoption.orders import Order, order_for
 from bayesseq.sequential.adoption.search import Found, Search
 from bayesseq.sequential.adoption.subgroups import counts_among, subgroup_notes, subgroups
-from bayesseq.sequential.performance import followed_stages, measures
+from bayesseq.sequential.performance import measures
 from bayesseq.support.arrays import Floats
 from bayesseq.support.convergence import Convergence
 from bayesseq.support.errors import InputError
@@ -56,7 +56,7 @@ def _definition(
         raise InputError(_out_of_reach(found, request))
     learner, pathway, risk = found.pool.learner, found.pool.pathway, found.pool.pathway.risk
     stages = found.pool.stages(found.choice)
-    rule = followed_stages(learner, stages)._replace(optimism=order.optimism)
+    rule = learner.followed(stages)._replace(optimism=order.optimism)
     (draws,) = measures(risk, [rule])
     chances = checks.chances(np.array([found.choice.ladder]), found.choice.rungs[None])
     groups = subgroups(pathway, rule.held_out)

@@ -21,12 +21,11 @@ def assumption_notes(risk: RiskDraws, held_out: Paths, assurance: float) -> Iter
     yield from about("design", cohort.notes)
     bold = held_out.action != safe_action(target)
     if cohort.design.unseen.any():
+        verdict = "ruled out" if target.rules_out else "referred"
         yield Note(
             "design",
-            f"For the assurance, each of those who is "
-            f"{'ruled out' if target.rules_out else 'referred'} "
-            "counts as a wrong verdict. In the other figures, the model stands in for their "
-            "outcomes.",
+            f"For the assurance, each of those who is {verdict} counts as a wrong verdict. In the "
+            "other figures, the model stands in for their outcomes.",
         )
     if cohort.design.known.all() or not bold.any():
         return

@@ -1,16 +1,18 @@
 """What each form of protocol supplies to the search."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from bayesseq.evaluation.paths import Paths, follow
 from bayesseq.rules.stages import ProtocolStage
 from bayesseq.rules.stages.bands import Bands
 from bayesseq.rules.stages.risk import Strata
 from bayesseq.sequential.pathway import Pathway
+from bayesseq.sequential.performance import Followed
 from bayesseq.sequential.projection import MANY_ALIKE
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.notes import Note
@@ -98,6 +100,19 @@ class Learner(ABC):
         return [
             np.flatnonzero(tie == each) for each in np.flatnonzero(large & (len(self.scores) > 1))
         ]
+
+    def followed(self, stages: Sequence[ProtocolStage]) -> Followed:
+        """Send the training patients through stages that were learnt from them."""
+        values, lottery = self.pathway.values, self.pathway.subsets.lottery
+
+        def paths(stand_ins: Ints | None) -> Paths:
+            def act(step: int, rows: Ints) -> Ints:
+                scored = rows if stand_ins is None else stand_ins[step, rows]
+                return stages[step].act(values[scored], lottery[rows])[0]
+
+            return follow(act, len(stages), len(values))
+
+        return Followed(self.pathway.study, paths(None), paths(self.stand_ins))
 
     def round_cuts(self, values: Floats, most: int) -> Floats:
         """About `most` round cut-offs, spread evenly over both the rows and the guarded class."""

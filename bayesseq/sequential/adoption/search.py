@@ -14,7 +14,7 @@ from bayesseq.sequential.adoption.forms import FORMS
 from bayesseq.sequential.adoption.learner import Learner
 from bayesseq.sequential.adoption.pool import Choice, Pool
 from bayesseq.sequential.pathway import Pathway, Steps
-from bayesseq.sequential.performance import Followed, followed_stages
+from bayesseq.sequential.performance import Followed
 from bayesseq.sequential.risk import RiskDraws
 from bayesseq.sequential.subsets import Subsets
 from bayesseq.support.arrays import Floats, Ints
@@ -49,7 +49,7 @@ class Found(NamedTuple):
 
     def followed(self) -> Followed:
         """The training patients' paths through the rule itself."""
-        return followed_stages(self.pool.learner, self.pool.stages(self.choice))
+        return self.pool.learner.followed(self.pool.stages(self.choice))
 
 
 class Search:

@@ -126,6 +126,17 @@ def test_every_figure_is_the_populations(known_fit, design):
     assert 0.895 < true_rates(fit.protocol(budget=4))[0] < 0.93
 
 
+def test_a_ceiling_and_a_floor_hold_when_outcomes_are_unverified(known_fit):
+    table = verified(patients(8000)).assign(band=lambda t: np.where(t.a > 0, "high", "low"))
+    ceiling = known_fit(study(missing="impute", max_fpr=0.1), table, draws=100).protocol()
+    assert 0.07 < true_rates(ceiling)[1] < 0.105
+    steps = [bs.Step("A", ["a", "band"], 1), STEPS[1]]
+    floors = bs.Study("y", steps, missing="impute", min_tpr_by={"band": 0.85})
+    referred = known_fit(floors, table, draws=100).protocol().decide(table)["action"] == "refer"
+    low = table.band == "low"
+    assert 0.84 < np.average(referred[low], weights=table.risk[low]) < 0.92
+
+
 def test_one_binary_test_gets_begg_and_greenes_correction(shared):
     table = pd.read_csv(shared / "data" / "spect.csv")
     scan = bs.Study("cad", [bs.Step("SPECT", "spect", 1)], missing="impute")

@@ -3,6 +3,7 @@ from .api import build_model as build_model
 from .api import fit as fit
 from .api import from_draws as from_draws
 from .api import load as load
+from .cohort import File as File
 from .cohort import Step as Step
 from .cohort import Study as Study
 from .cohort import Trial as Trial

@@ -11,8 +11,6 @@ from bayesseq.support.errors import InputError
 from bayesseq.support.files import PathLike
 
 if TYPE_CHECKING:
-    import xarray as xr
-
     from bayesseq.links.priors import Model, Priors
     from bayesseq.sequential.fit import Fit
     from bayesseq.treatment.fit import TrialFit
@@ -150,7 +148,7 @@ def from_draws(
     *,
     link: str = "gp",
     seed: int | None = None,
-    sample_stats: "xr.Dataset | xr.DataTree | None" = None,
+    sample_stats: Any = None,
 ) -> "Fit | TrialFit":
     """Make a fit from anyone's posterior draws.
 
@@ -165,7 +163,8 @@ def from_draws(
     seed
         Of the bootstrap weights.
     sample_stats
-        The sampler's statistics, so that divergences count against convergence.
+        The sampler's statistics, or the whole trace, so that divergences count against
+        convergence: anything that holds ``diverging`` or Stan's ``divergent__``.
     """
     from bayesseq.posterior.fitting import fit_of_draws
 

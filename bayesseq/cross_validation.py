@@ -19,7 +19,8 @@ from bayesseq.evaluation.ascertainment import ascertained
 from bayesseq.evaluation.folds import Fold, load_grouped, plan_folds
 from bayesseq.evaluation.paths import ACTIONS, TEST
 from bayesseq.posterior.fitting import sampled_fit
-from bayesseq.rules.protocol import LOTTERY, Protocol
+from bayesseq.rules.protocol import Protocol
+from bayesseq.rules.results import LOTTERY
 from bayesseq.sequential.fit import Fit
 from bayesseq.support.errors import ConvergenceWarning, InputError
 from bayesseq.support.intervals import tails

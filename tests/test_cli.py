@@ -1,8 +1,11 @@
 import io
+import signal
 import subprocess
 import sys
 import warnings
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -173,6 +176,60 @@ def test_a_poor_fit_is_saved_but_never_looks_good(cli, cohort, tmp_path):
     assert status == 3 and err.startswith("Warning: NOT CONVERGED") and err.count("\n") == 1
 
 
+def test_a_poor_fit_never_replaces_a_sound_one(cli, protocol, tmp_path):
+    (tmp_path / "protocol.json").write_bytes(sound := protocol.read_bytes())
+    status, out, err = cli("demo", "--out", tmp_path, "--draws", 20)
+    assert status == 3 and "were kept" in err and "not-converged" in out
+    assert (tmp_path / "protocol.json").read_bytes() == sound
+    assert sorted(contents(tmp_path / "not-converged")) == OUTPUTS
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
+@pytest.mark.parametrize("swallowed", [False, True])
+def test_a_signal_stops_a_run_and_leaves_nothing(
+    cli, sampled, cohort, monkeypatch, number, status, swallowed
+):
+    def report(fit, path, **_):
+        path.write_text("new")
+        with suppress(*[BaseException] * swallowed):
+            signal.raise_signal(number)
+        return Report("new", {}, {}, None)
+
+    monkeypatch.setattr("bayesseq.reporting.page.report", report)
+    assert cli("run", STUDY, "--data", cohort, "--out", cohort.parent / "out")[0] == status
+    assert list(contents(cohort.parent)) == ["cohort.csv"]
+
+
+def test_a_full_disk_is_an_error_and_leaves_nothing(tmp_path):
+    pytest.importorskip("resource")
+    script = (
+        "import resource, sys, bayesseq as bs; fit = bs.load(sys.argv[1]);"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); fit.save('results.nc')"
+    )
+    command = [sys.executable, "-c", script, Path(__file__).parent / "saved" / "study-v1.nc"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "Cannot write" in done.stderr and not contents(tmp_path)
+
+
+def test_windows_gets_every_sign_a_shared_folder_and_its_own_quotes(
+    cli, sampled, tmp_path, monkeypatch
+):
+    redirected, modes = io.TextIOWrapper(io.BytesIO(), "cp437"), []
+
+    def report(fit, path, **_):
+        modes.append(path.parent.stat().st_mode)
+        path.write_text("new")
+        return Report("new", {}, {}, None, ("a − b × c",))
+
+    monkeypatch.setattr("bayesseq.reporting.page.report", report)
+    monkeypatch.setattr("bayesseq.cli.analysis.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr("sys.stdout", redirected)
+    cli("demo", "--out", out := tmp_path / "my results")
+    printed = redirected.buffer.getvalue().decode()
+    assert "a − b × c" in printed and f'decide "{out / "protocol.json"}"' in printed
+    assert modes == [out.stat().st_mode]
+
+
 def test_a_trial_is_run_decided_and_evaluated(cli, tmp_path):
     patients = synthetic_trial("diagonal", 300, covariates=3, seed=1)
     patients["arm"] = patients["arm"].replace("new", "=new [bold]")
@@ -200,7 +257,7 @@ def test_decisions_are_those_of_the_library_by_line(cli, protocol, tmp_path):
     path.write_text("Clinic list\npcpt;mps2\n0,9;\n\n0,08;\n0,05;0,01\n;\n")
     status, out, err = cli("decide", protocol, path)
     decided = read_csv(out, index_col="line")
-    assert (status, err, decided.index.tolist()) == (0, "", [3, 5, 6])
+    assert (status, decided.index.tolist()) == (0, [3, 5, 6]) and "titles (line 1)" in err
     assert decided["action"].tolist() == ["refer", "test", "rule_out"]
     assert decided["risk"].tolist() == pytest.approx(
         bs.load(protocol).decide(path)["risk"].tolist()
@@ -213,6 +270,7 @@ def test_identifiers_stay_text(cli, protocol, tmp_path):
     out = cli("decide", protocol, tmp_path / "new.csv", "--id", "risk")[1]
     expected = [f"'{name}" for name in names[:4]] + names[4:]
     assert read_csv(out, dtype=str).iloc[:, 0].tolist() == expected
+    assert "repeats patients" in cli("decide", protocol, tmp_path / "new.csv", "--id", "pcpt")[2]
     assert "no column 'nhs'" in cli("decide", protocol, tmp_path / "new.csv", "--id", "nhs")[2]
 
 

@@ -51,7 +51,7 @@ class OwlRule:
         """Each patient's `arm`, and the `score` whose sign gave it."""
         table = read_table(patients, self.data.trial.covariates)
         score = self.boundary.score(self.boundary.read(table))
-        arm = np.array(self.data.arm_labels)[(score > 0) * 1]
+        arm = np.array(self.data.arm_values)[(score > 0) * 1]
         return pd.DataFrame({"arm": arm, "score": score}, index=table.index)
 
     def value(self, patients: TableSource) -> float:

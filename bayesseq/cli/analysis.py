@@ -2,6 +2,9 @@
 
 import json
 import shlex
+import signal
+import subprocess
+import sys
 import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
@@ -11,8 +14,9 @@ from typing import Any
 
 from bayesseq import api
 from bayesseq.cli.console import announce, say, tell
-from bayesseq.cli.folder import PROTOCOL, REPORT, RESULTS, RULE, staged
+from bayesseq.cli.folder import PROTOCOL, REPORT, RESULTS, RULE, publish, staged
 from bayesseq.cohort import (
+    File,
     Study,
     StudyFile,
     TableSource,
@@ -21,12 +25,13 @@ from bayesseq.cohort import (
     read_study_file,
     synthetic,
 )
-from bayesseq.cohort.study import SAMPLING_KEYS
+from bayesseq.cohort.spec import SAMPLING_KEYS
 from bayesseq.support.errors import ConvergenceWarning, InputError
 from bayesseq.support.files import replacing
 from bayesseq.support.formats import WIDTH
 from bayesseq.support.intervals import tails
 from bayesseq.support.messages import quoted
+from bayesseq.support.signals import stopping_on
 
 __all__ = ["run_demo", "run_file"]
 
@@ -35,12 +40,13 @@ type Settings = Mapping[str, Any]
 _LIMITS = ("budget", "max_reach", "sweet_spot")
 _ADOPTION = ("budget", "max_reach", "assurance", "fpr_within", "form", "lottery", "order")
 _DEMO_BUDGET, _DEMO_SEED = 2000, 1
+_TERMINATIONS = signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)
 
 
-def run_file(path: Path, data: Path, out: Path, options: Settings, ci_prob: float) -> bool:
+def run_file(path: Path, data: File, out: Path, options: Settings, ci_prob: float) -> bool:
     """Analyse a study file under the options that are not None; return whether it converged."""
     file = read_study_file(path)
-    inputs = [source.expanduser() for source in (path, data)]
+    inputs = [source.expanduser() for source in (path, Path(data.path))]
     return _analyse(file, data, inputs, out.expanduser(), options, ci_prob)
 
 
@@ -59,7 +65,8 @@ def run_demo(out: Path, options: Settings, ci_prob: float) -> bool:
                 scratch.write_text(text, encoding="utf-8")
     if converged:
         paths = (str(out / name) for name in (PROTOCOL, "synthetic-cohort.csv"))
-        say(f"\nThe patients are synthetic. Try: bayesseq decide {shlex.join(paths)}")
+        join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+        say(f"\nThe patients are synthetic. Try: bayesseq decide {join(paths)}")
     return converged
 
 
@@ -76,27 +83,29 @@ def _analyse(
     patients = load_cohort(spec, data) if isinstance(spec, Study) else load_trial(spec, data)
     rule_name = PROTOCOL if isinstance(spec, Study) else RULE
     names = (REPORT, rule_name, RESULTS)
-    with staged(out, names, inputs) as scratch, warnings.catch_warnings():
-        # The summary gives the verdict, first and last.
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    # The summary gives the verdict on convergence, first and last.
+    quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+    with stopping_on(*_TERMINATIONS), staged(out, names, inputs) as scratch, quiet:
         announce("Compiling and sampling the model")
         from bayesseq.reporting.page import report  # bad input is refused before matplotlib loads
 
-        fit: Any = api.fit(spec, patients, **_some(settings, SAMPLING_KEYS))
-        announce("Choosing the rule, and weighing the alternatives")
-        if isinstance(spec, Study):
-            rule = fit.protocol(**_some(settings, _ADOPTION))
-            page = report(fit, scratch / REPORT, protocol=rule, ci_prob=ci_prob)
-        else:
-            rule = fit.rule(**_some(settings, ["kernel"]))
-            page = report(fit, scratch / REPORT, rule=rule, ci_prob=ci_prob)
-        fit.save(scratch / RESULTS, **page.results)
+        with stopping_on(signal.SIGINT, *_TERMINATIONS):
+            fit: Any = api.fit(spec, patients, **_some(settings, SAMPLING_KEYS))
+            announce("Choosing the rule, and weighing the alternatives")
+            if isinstance(spec, Study):
+                rule = fit.protocol(**_some(settings, _ADOPTION))
+                page = report(fit, scratch / REPORT, protocol=rule, ci_prob=ci_prob)
+            else:
+                rule = fit.rule(**_some(settings, ["kernel"]))
+                page = report(fit, scratch / REPORT, rule=rule, ci_prob=ci_prob)
         rule.save(scratch / rule_name)
+        fit.save(scratch / RESULTS, **page.results)
+        written = publish(scratch, names, converged=not page.failure)
     advice = "".join(f"\n{textwrap.fill(note, WIDTH)}" for note in page.notes)
     say(f"{fit!r}\n\n{rule.describe(ci_prob)}{advice}\n\nWrote:")
-    say("\n".join(f"  {out / name}" for name in names))
+    say("\n".join(f"  {written / name}" for name in names))
     if page.failure:
-        tell(f"\n{page.failure}")
+        tell(f"\n{page.failure}" + f" The earlier results in {out} were kept." * (written != out))
     return not page.failure
 
 

@@ -1,58 +1,63 @@
 """Applying a saved protocol or treatment rule to a table, without PyMC.
 
-Both functions return whether the rule's fit had converged.
+Both functions return the exit status.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from bayesseq.cli.console import say, tell, write_csv
-from bayesseq.cohort import find_column, read_table
+from bayesseq.cli.console import IMPLAUSIBLE, NOT_CONVERGED, say, tell, write_csv
+from bayesseq.cohort import File, find_column, read_table
+from bayesseq.cohort.reading.labels import name_key
 from bayesseq.cohort.reading.tables import column_if_present
+from bayesseq.cohort.sample import refuse_repeated
 from bayesseq.rules.loading import load_rule
 from bayesseq.rules.protocol import Protocol
+from bayesseq.rules.rule import Rule
 from bayesseq.support.errors import InputError
 from bayesseq.support.formats import amount
+from bayesseq.support.messages import counted
 
 __all__ = ["print_decisions", "print_evaluation"]
 
+_FOR_PROTOCOLS = ("prevalence", "unobtainable")
 
-def print_decisions(
-    path: Path, patients: Path, id_column: str | None, ci_prob: float | None
-) -> bool:
-    """Print each patient's next action as CSV, after what identifies their row."""
+
+def print_decisions(path: Path, patients: File, id_column: str | None, **options: Any) -> int:
+    """Print each patient's next action as CSV; `options` are ci_prob and unobtainable."""
     rule: Any = load_rule(path)
-    if isinstance(rule, Protocol) and ci_prob is not None:
-        raise InputError("A protocol's decisions have no intervals. Leave out --ci-prob.")
-    spec = rule.spec
+    given, spec = _given(rule, options), rule.spec
     name = id_column or spec.id
     table = read_table(patients, [*spec.columns, *([name] if name else [])])
     find = find_column if id_column else column_if_present
     identifiers = find(table, name) if name else None
-    decisions = rule.decide(table) if ci_prob is None else rule.decide(table, ci_prob)
+    if identifiers is not None and name_key(name) != name_key(spec.cluster):
+        refuse_repeated(identifiers)
+    decisions = rule.decide(table, **given)
+    skipped, implausible = decisions.attrs["skipped"], decisions.attrs["implausible"]
     if "cost_so_far" in decisions:
         decisions["cost_so_far"] = decisions["cost_so_far"].round(8)
     first = table.index.to_series() if identifiers is None else identifiers
     write_csv(pd.concat([first, decisions], axis="columns"))
-    return rule.convergence.converged
+    if skipped:
+        tell(skipped)
+    if implausible:
+        tell(
+            f"No verdict for {counted(implausible, 'patient')} with an implausible value; see note."
+        )
+    return IMPLAUSIBLE * bool(implausible) if rule.convergence.converged else NOT_CONVERGED
 
 
 def print_evaluation(
-    path: Path, patients: Path, by: str | None, ci_prob: float, csv: bool, **options: str | None
-) -> bool:
+    path: Path, patients: File, by: str | None, ci_prob: float, csv: bool, **options: str | None
+) -> int:
     """Print how a frozen rule does; `options` are prevalence and propensity."""
     rule: Any = load_rule(path)
-    kind, own = (
-        ("protocol", "prevalence")
-        if isinstance(rule, Protocol)
-        else ("treatment rule", "propensity")
-    )
-    for name, value in options.items():
-        if name != own and value is not None:
-            raise InputError(f"--{name} does not apply to a {kind}. Leave it out.")
-    found = rule.evaluate(patients, by, ci_prob, **{own: _as_number(options[own])})
+    given = {name: _as_number(value) for name, value in _given(rule, options).items()}
+    found = rule.evaluate(patients, by, ci_prob, **given)
     if isinstance(rule, Protocol):
         table, text, notes = found.table, repr(found), found.notes
     else:
@@ -64,7 +69,17 @@ def print_evaluation(
             tell(note)
     else:
         say(text)
-    return rule.convergence.converged
+    return 0 if rule.convergence.converged else NOT_CONVERGED
+
+
+def _given(rule: Rule, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given, each of which must be for this kind of rule."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        if (name in _FOR_PROTOCOLS) != isinstance(rule, Protocol):
+            flag, kind = name.replace("_", "-"), rule.KIND.replace("_", " ")
+            raise InputError(f"--{flag} does not apply to a {kind}. Leave it out.")
+    return given
 
 
 def _as_number(text: str | None) -> Any:

@@ -1,7 +1,7 @@
 """The commands and their options. Each imports what it needs, so that ``--help`` is instant."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -36,6 +36,9 @@ Rule = Annotated[Path, Argument(metavar="RULE.json", help="A protocol.json or ru
 Patients = Annotated[
     Path, Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet, Stata, SPSS or SAS.")
 ]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a text file, such as gbk.")]
+Decimal = Annotated[str | None, Option(metavar="MARK", help="The table's decimal mark: . or ,")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet to read.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -111,6 +114,9 @@ def run(
     chains: Chains = None,
     seed: Seed = None,
     ci_prob: CiProb = 0.9,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
 ) -> None:
     """Fit a study or a trial; write its results, rule and report.
 
@@ -134,7 +140,8 @@ def run(
         "chains": chains,
         "seed": seed,
     }
-    _finish(run_file(study, data, out, options, ci_prob))
+    table = _file(data, encoding, decimal, sheet)
+    _finish(run_file(study, table, out, options, ci_prob))
 
 
 @app.command()
@@ -149,6 +156,13 @@ def decide(
         float | None,
         Option(metavar="P", help="Of a treatment effect's interval (default 0.9)."),
     ] = None,
+    unobtainable: Annotated[
+        list[str] | None,
+        Option(metavar="WORD", help="Marks a result that cannot be had, as 'unobtainable' does."),
+    ] = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
 ) -> None:
     """Say what to do next for each patient, as CSV.
 
@@ -157,7 +171,11 @@ def decide(
     """
     from bayesseq.cli.applying import print_decisions
 
-    _finish(print_decisions(rule, patients, id_column, ci_prob))
+    table, options = (
+        _file(patients, encoding, decimal, sheet),
+        {"unobtainable": unobtainable or None},
+    )
+    raise typer.Exit(print_decisions(rule, table, id_column, ci_prob=ci_prob, **options))
 
 
 @app.command()
@@ -177,12 +195,22 @@ def evaluate(
     ] = None,
     csv: Annotated[bool, Option("--csv", help="Print CSV, unrounded.")] = False,
     ci_prob: CiProb = 0.9,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
 ) -> None:
     """Validate a saved rule on patients with known outcomes."""
     from bayesseq.cli.applying import print_evaluation
 
     options = {"prevalence": prevalence, "propensity": propensity}
-    _finish(print_evaluation(rule, patients, by, ci_prob, csv, **options))
+    table = _file(patients, encoding, decimal, sheet)
+    raise typer.Exit(print_evaluation(rule, table, by, ci_prob, csv, **options))
+
+
+def _file(path: Path, encoding: str | None, decimal: str | None, sheet: str | None) -> Any:
+    from bayesseq.cohort import File
+
+    return File(path, encoding=encoding, decimal=decimal, sheet=sheet)
 
 
 def _finish(converged: bool) -> None:

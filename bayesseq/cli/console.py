@@ -1,5 +1,6 @@
 """What the commands print. Nothing here reads its text as markup."""
 
+import io
 import re
 import sys
 from typing import TYPE_CHECKING, TextIO
@@ -7,9 +8,22 @@ from typing import TYPE_CHECKING, TextIO
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["BAD_INPUT", "NOT_CONVERGED", "announce", "say", "show_warning", "tell", "write_csv"]
+__all__ = [
+    "BAD_INPUT",
+    "IMPLAUSIBLE",
+    "NOT_CONVERGED",
+    "announce",
+    "say",
+    "show_warning",
+    "tell",
+    "write_csv",
+]
 
-BAD_INPUT, NOT_CONVERGED = 1, 3  # exit statuses; 2 is Typer's, for a mistyped command
+BAD_INPUT, NOT_CONVERGED, IMPLAUSIBLE = (
+    1,
+    3,
+    4,
+)  # exit statuses; 2 is Typer's, for a mistyped command
 
 _CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
@@ -27,9 +41,10 @@ def tell(text: object) -> None:
 
 
 def _print(text: object, stream: TextIO) -> None:
-    encoding = stream.encoding or "utf-8"
-    plain = _CONTROL_CODES.sub(" ", str(text)).encode(encoding, "replace").decode(encoding)
-    print(plain, file=stream, flush=True)
+    """Redirected text is UTF-8, since Windows' code pages would lose signs and names."""
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    print(_CONTROL_CODES.sub(" ", str(text)), file=stream, flush=True)
 
 
 def show_warning(message: Warning | str, *_: object, **__: object) -> None:

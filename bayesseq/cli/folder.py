@@ -2,21 +2,22 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from bayesseq.rules.loading import load_rule
 from bayesseq.support.errors import InputError
+from bayesseq.support.files import unfinished
 
-__all__ = ["PROTOCOL", "REPORT", "RESULTS", "RULE", "staged"]
+__all__ = ["PROTOCOL", "REPORT", "RESULTS", "RULE", "publish", "staged"]
 
 RESULTS, PROTOCOL, RULE, REPORT = "results.nc", "protocol.json", "rule.json", "report.html"
 
 
 @contextmanager
 def staged(folder: Path, names: Collection[str], inputs: Collection[Path]) -> Iterator[Path]:
-    """Yield a scratch folder whose files `names` move to `folder` if the block succeeds.
+    """Yield a scratch folder from which to `publish` the files `names` in `folder`.
 
     Whatever would stop the move is refused on entry, before any work is done.
     """
@@ -26,17 +27,35 @@ def staged(folder: Path, names: Collection[str], inputs: Collection[Path]) -> It
             for created in reversed([p for p in (folder, *folder.parents) if not p.exists()]):
                 created.mkdir(exist_ok=True)
                 cleanup.callback(_remove_if_empty, created)
-            scratch = Path(tempfile.mkdtemp(prefix=".bayesseq-", dir=folder))
+            # On Windows, mkdtemp would leave the results readable by their owner alone.
+            scratch = folder / unfinished()
             cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+            scratch.mkdir()
         except OSError as error:
             raise InputError(f"Cannot write in {folder}: {error.strerror}.") from error
         yield scratch
-        try:
-            _exchange(scratch, folder, names)
-        except OSError as error:
-            raise InputError(
-                f"Cannot replace the results in {folder}: {error.strerror}. They are unchanged."
-            ) from error
+
+
+def publish(scratch: Path, names: Collection[str], converged: bool) -> Path:
+    """Move the files out of `scratch`, and return where to. Poor results never oust sound ones."""
+    folder = scratch.parent
+    try:
+        if not converged and _holds_sound_results(folder):
+            (folder := folder / "not-converged").mkdir(exist_ok=True)
+        _exchange(scratch, folder, names)
+    except OSError as error:
+        raise InputError(
+            f"Cannot replace the results in {folder}: {error.strerror}. They are unchanged."
+        ) from error
+    return folder
+
+
+def _holds_sound_results(folder: Path) -> bool:
+    """Results count as sound unless their rule says that they are not."""
+    for name in (PROTOCOL, RULE):
+        with suppress(InputError):
+            return load_rule(folder / name).convergence.converged
+    return any((folder / name).exists() for name in (RESULTS, PROTOCOL, RULE, REPORT))
 
 
 def _check(folder: Path, names: Collection[str], inputs: Collection[Path]) -> None:

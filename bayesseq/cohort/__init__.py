@@ -5,15 +5,17 @@ from bayesseq.cohort.cohorts import Cohort, load_cohort
 from bayesseq.cohort.columns import Column, encode
 from bayesseq.cohort.imputation import impute
 from bayesseq.cohort.outcomes import Coding, Outcome, read_outcome
-from bayesseq.cohort.reading.tables import TableSource, find_column, read_table
-from bayesseq.cohort.study import Step, Study, Trial
+from bayesseq.cohort.reading.tables import File, TableSource, find_column, read_table
+from bayesseq.cohort.study import Step, Study
 from bayesseq.cohort.study_file import StudyFile, read_study_file
+from bayesseq.cohort.trial import Trial
 from bayesseq.cohort.trials import TrialCohort, arm_levels, load_trial
 
 __all__ = [
     "Coding",
     "Cohort",
     "Column",
+    "File",
     "Outcome",
     "Step",
     "Study",

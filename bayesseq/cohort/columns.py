@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from pydantic import model_validator
 
-from bayesseq.cohort.reading.labels import display, is_number, label_key, name_key, sides
-from bayesseq.cohort.reading.levels import Levels, read_known_levels, read_levels
+from bayesseq.cohort.reading.labels import MISSING, display, is_number, label_key, name_key, sides
+from bayesseq.cohort.reading.levels import Levels, read_known_levels, read_levels, value_labels
 from bayesseq.cohort.reading.numbers import parse_numbers
 from bayesseq.cohort.reading.tables import column_if_present, find_column
 from bayesseq.cohort.spec import Spec
@@ -70,10 +70,23 @@ class Column(Record):
 
 def read_numbers(cells: pd.Series, missing_codes: Collection[str] = ()) -> Floats:
     """Read a column that must hold numbers; NaN where it is missing."""
-    values, words = parse_numbers(cells, missing_codes)
+    values, words, _ = parse_numbers(cells, _with_labelled(cells, missing_codes))
     if words.any():
         _refuse_words(cells, words)
     return values
+
+
+def _with_labelled(cells: pd.Series, missing_codes: Collection[str]) -> tuple[str, ...]:
+    """The missing codes, and the codes whose labels say that they are missing."""
+    absent = MISSING.union(missing_codes)
+    return (*missing_codes, *(k for k, v in value_labels(cells).items() if label_key(v) in absent))
+
+
+def is_labelled(cells: pd.Series, missing_codes: Collection[str]) -> bool:
+    """Whether every value is a code with a label, as against a number of which a few have one."""
+    return bool(value_labels(cells)) and set(read_levels(cells, missing_codes).keys) <= set(
+        map(label_key, value_labels(cells).values())
+    )
 
 
 def _refuse_words(cells: pd.Series, words: Bools, alternative: str = "") -> NoReturn:
@@ -87,6 +100,7 @@ def _refuse_words(cells: pd.Series, words: Bools, alternative: str = "") -> NoRe
 def infer_column(cells: pd.Series, name: str, spec: Spec) -> tuple[Column, Floats]:
     """Work out a training column's type, unless the definition declares it, and encode it."""
     declared, missing_codes = spec.declared_kind(name), spec.codes_for(name)
+    missing_codes = _with_labelled(cells, missing_codes)
     numeric = Column(name=name, kind="numeric", missing_codes=missing_codes)
     if declared == "numeric":
         return numeric, read_numbers(cells, missing_codes)
@@ -100,14 +114,17 @@ def infer_column(cells: pd.Series, name: str, spec: Spec) -> tuple[Column, Float
     as_codes = (
         isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.categories.dtype.kind in "iuf"
     )
-    if declared == "categorical" or as_codes:
+    if declared == "categorical" or as_codes or is_labelled(cells, missing_codes):
         return _with_levels(numeric, read_levels(cells, missing_codes))
     if cells.dtype.kind in "mM":
         raise InputError(
             f"Column {quoted(name)} holds dates or times. Turn them into numbers, such as an age."
         )
-    values, words = parse_numbers(cells, missing_codes)
-    if not words.any():
+    if pd.api.types.infer_dtype(cells) == "boolean":
+        cells = cells.astype("Float64")
+    values, words, beyond = parse_numbers(cells, missing_codes)
+    # Limits alone, such as "<50" and ">=50", are bands.
+    if not words.any() and (not beyond.any() or np.any(np.isfinite(values) & (beyond == 0))):
         distinct = np.unique(values[~np.isnan(values)])
         if len(distinct) != 2 or distinct.tolist() not in _CODE_PAIRS:
             return numeric, values
@@ -115,7 +132,7 @@ def infer_column(cells: pd.Series, name: str, spec: Spec) -> tuple[Column, Float
         column = Column(name=name, kind="binary", levels=levels, missing_codes=missing_codes)
         return column, np.where(np.isnan(values), np.nan, values == distinct[1])
     found = read_levels(cells, missing_codes)
-    if sides(found.keys) is None and _are_measurements(found.keys):
+    if words.any() and sides(found.keys) is None and _are_measurements(found.keys):
         _refuse_words(cells, words, " If the column holds categories, list it under `categorical`.")
     return _with_levels(numeric, found)
 

@@ -20,6 +20,7 @@ __all__ = [
     "Number",
     "OneLabel",
     "Proportion",
+    "Range",
     "is_finite_number",
     "not_empty",
     "proportion",
@@ -59,6 +60,15 @@ def proportion(value: float) -> float:
     return value
 
 
+def _range(value: Any) -> Any:
+    """An end that is infinite, or None, is open."""
+    ends = _several(value)
+    closed = [end for end in ends if end not in (None, -math.inf, math.inf)]
+    if len(ends) != 2 or not all(map(is_finite_number, closed)) or closed != sorted(set(closed)):
+        raise InputError(f"Give the lowest value and the highest, as in [0, 120], not {value}.")
+    return tuple(end if end in closed else None for end in ends)
+
+
 def not_empty(values: tuple[Any, ...]) -> tuple[Any, ...]:
     if not values:
         raise InputError("The list is empty; give at least one entry.")
@@ -72,6 +82,7 @@ Labels = Annotated[tuple[OneLabel, ...], BeforeValidator(_several), AfterValidat
 Number = Annotated[float, BeforeValidator(_not_boolean)]
 Amount = Annotated[Number, AfterValidator(_not_negative)]
 Proportion = Annotated[Number, AfterValidator(proportion)]
+Range = Annotated[tuple[float | None, float | None], BeforeValidator(_range)]
 
 
 def refuse_repeats(names: Iterable[str], what: str, remedy: str) -> None:

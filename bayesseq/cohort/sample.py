@@ -1,9 +1,10 @@
 """What cohorts and trials share: choosing the rows to train on, and accounting for the rest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +16,11 @@ from bayesseq.cohort.design import Design, read_design, read_weights
 from bayesseq.cohort.gaps import check_dropped
 from bayesseq.cohort.imputation import impute
 from bayesseq.cohort.outcomes import Coding, Outcome, infer_coding, read_outcome
-from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key
-from bayesseq.cohort.reading.levels import read_levels
-from bayesseq.cohort.reading.tables import TableSource, find_column, read_table
+from bayesseq.cohort.reading.labels import label_key, match_labels, name_key
+from bayesseq.cohort.reading.levels import read_levels, value_labels
+from bayesseq.cohort.reading.numbers import parse_numbers
+from bayesseq.cohort.reading.tables import TableSource, find_column
+from bayesseq.cohort.slips import refuse_implausible, without_slips
 from bayesseq.cohort.spec import Spec
 from bayesseq.support import size_limits
 from bayesseq.support.arrays import Bools, Floats, Ints
@@ -48,6 +51,8 @@ class Sample(ABC):
         The labels of patients left out for missing values.
     notes : tuple of Note
         What was left out, will be imputed or looks odd: counts, and no identifiers.
+    value_labels : dict
+        By column, the labels that SPSS or Stata gave the codes.
     """
 
     columns: tuple[Column, ...]
@@ -58,6 +63,7 @@ class Sample(ABC):
     labels: pd.Index
     dropped: pd.Index
     notes: Notes
+    value_labels: Mapping[str, dict[str, str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -134,7 +140,7 @@ class Sample(ABC):
     def take(self, positions: ArrayLike) -> Self:
         """Return some of the patients, with the same columns and codes."""
         chosen = np.asarray(positions)
-        parts: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        parts: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(self)}
         arrays: dict[str, Any] = {
             k: v[chosen] for k, v in parts.items() if isinstance(v, np.ndarray)
         }
@@ -175,16 +181,18 @@ class Selection:
 
 
 def origin_notes(table: pd.DataFrame) -> Notes:
-    """A note if the table is marked as synthetic."""
-    return (Note("synthetic", "The data are synthetic."),) if table.attrs.get("synthetic") else ()
+    """Notes on whether the table is synthetic, and on what was skipped in its file."""
+    texts = {
+        "synthetic": table.attrs.get("synthetic") and "The data are synthetic.",
+        "skipped": table.attrs.get("skipped"),
+    }
+    return tuple(Note(topic, text) for topic, text in texts.items() if text)
 
 
-def select_rows(spec: Spec, data: TableSource, others: Sequence[str] = ()) -> Selection:
+def select_rows(spec: Spec, data: TableSource) -> Selection:
     """Read the table, check that it has every column, and apply `where`."""
-    wanted = [spec.outcome, *others, *spec.columns, *spec.design_columns, *spec.where]
-    wanted += [spec.id] if spec.id else []
-    table = read_table(data, wanted)
-    for name in wanted:
+    table = spec.read(data)
+    for name in spec.needed_columns:
         find_column(table, name)
     selection = Selection(table, np.arange(len(table)), origin_notes(table))
     if table.iloc[:, 0].isna().any():
@@ -193,11 +201,8 @@ def select_rows(spec: Spec, data: TableSource, others: Sequence[str] = ()) -> Se
         raise InputError("The table has a header but no patients.")
     for name, labels in spec.where.items():
         kept = _rows_with(find_column(selection.table, name), labels)
-        # A filter on the identifier must not put identifiers into the notes.
-        allowed = (
-            "listed" if name_key(name) == name_key(spec.id) else " or ".join(map(display, labels))
-        )
-        selection = selection.keep(kept, f"{name} is not {allowed}")
+        # The values listed may be people's, and notes go into the report.
+        selection = selection.keep(kept, f"{name} is not among the values in `where`")
     selection = selection.keep(read_weights(spec, selection.table) > 0, "their weight is 0")
     size_limits.check_limit(
         len(selection.rows), size_limits.MAX_FIT_ROWS, "rows to fit", "Fit a sample."
@@ -243,9 +248,16 @@ def build_sample(
         selection = _drop(spec, selection, gaps, labels)
         # Levels that only the dropped patients had must count as unseen.
         columns, values = _infer_columns(selection.table, spec)
-    outcome = outcome.take(kept)
+    table, numeric = selection.table, [not column.levels for column in columns]
+    for name, own in zip(compress(spec.columns, numeric), values.T[numeric], strict=True):
+        refuse_implausible(spec, find_column(table, name), own)
+    outcome, tamed = without_slips(spec, find_column(table, spec.outcome), outcome.take(kept))
     outcome.check(spec.outcome)
-    notes = (*selection.notes, *_outcome_notes(spec.outcome, coding))
+    notes = (*selection.notes, *_outcome_notes(spec.outcome, coding), *tamed)
+    measured = [*compress(spec.columns, numeric), *[spec.outcome] * (not outcome.binary)]
+    notes += tuple(_limit_notes(spec, table, measured))
+    coded = [spec.outcome, *essential, *(column.name for column in columns if column.levels)]
+    labelled = {name_key(name): value_labels(find_column(table, name)) for name in coded}
     return {
         "columns": columns,
         "values": values,
@@ -254,6 +266,7 @@ def build_sample(
         "rows": selection.rows,
         "labels": labels[kept],
         "dropped": labels[~kept],
+        "value_labels": {key: own for key, own in labelled.items() if own},
         "notes": (*notes, *_column_notes(spec.columns, values, outcome.values)),
     }, kept
 
@@ -268,13 +281,20 @@ def patient_labels(table: pd.DataFrame, id_column: str | None) -> pd.Index:
             f"The identifier {quoted(id_column)} is blank in {name_rows(table.index[blank])}. "
             "Fill it in, or remove those rows."
         )
-    if (repeated := text.str.lower().duplicated(keep=False).to_numpy()).any():
-        raise InputError(
-            f"Column {quoted(id_column)} repeats patients: {name_cells(cells, repeated)}. "
-            f"To keep every row of a patient, set cluster={quoted(id_column)}; or let `where` pick "
-            f"one visit."
-        )
+    refuse_repeated(cells)
     return pd.Index(cells if cells.dtype.kind in "iuf" else text, name=id_column)
+
+
+def refuse_repeated(identifiers: pd.Series) -> None:
+    """Refuse a patient who has several rows."""
+    text = identifiers.astype(str).fillna("").str.strip().str.lower()
+    if (repeated := (text.duplicated(keep=False) & (text != "")).to_numpy()).any():
+        name = quoted(identifiers.name)
+        raise InputError(
+            f"Column {name} repeats patients: {name_cells(identifiers, repeated)}. Give each "
+            f"patient one row. For a study of repeat visits, set cluster={name}, or let `where` "
+            "pick one."
+        )
 
 
 def _infer_columns(table: pd.DataFrame, spec: Spec) -> tuple[tuple[Column, ...], Floats]:
@@ -320,6 +340,13 @@ def _outcome_notes(name: str, coding: Coding) -> list[Note]:
     positive, negative = ", ".join(coding.positive), ", ".join(coding.negative)
     text = f"The outcome {name} counts as positive at {positive} and as negative at {negative}."
     return [Note("coding", text)]
+
+
+def _limit_notes(spec: Spec, table: pd.DataFrame, names: Iterable[str]) -> Iterator[Note]:
+    parsed = {name: parse_numbers(find_column(table, name), spec.codes_for(name)) for name in names}
+    if counts := _counts({name: found.beyond != 0 for name, found in parsed.items()}):
+        text = f"Results given as below or above a limit count as just beyond it ({counts})."
+        yield Note("limits", text)
 
 
 def _column_notes(names: Sequence[str], values: Floats, outcome: Floats) -> Iterator[Note]:

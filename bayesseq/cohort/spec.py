@@ -1,27 +1,37 @@
 """What studies and trials share: how to read a table."""
 
+import os
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import (
-    Field,
-)
+import pandas as pd
+from pydantic import Field, field_validator
 
 from bayesseq.cohort.keys import (
     Labels,
     Name,
     Names,
     Number,
+    Range,
     refuse_repeats,
 )
 from bayesseq.cohort.reading.labels import Label, label_key, name_key
+from bayesseq.cohort.reading.tables import File, TableSource, read_table
+from bayesseq.cohort.reading.toml import study_file_keys
 from bayesseq.support import size_limits
 from bayesseq.support.errors import InputError
+from bayesseq.support.files import PathLike
 from bayesseq.support.messages import quoted, suggest
-from bayesseq.support.records import Record
+from bayesseq.support.records import Record, refuse_unknown_keys
 
-__all__ = ["Spec", "refuse_strangers"]
+__all__ = ["FILE_KEYS", "SAMPLING_KEYS", "Spec", "parse_spec", "refuse_strangers"]
+
+SAMPLING_KEYS = ("link", "draws", "chains", "seed")
+FILE_KEYS = ("encoding", "decimal", "sheet")
+_EVERY_COLUMN = "*"
+_LISTS, _TABLES = ("categorical", "numeric"), ("missing_codes", "ordered", "ranges")
 
 
 class Spec(Record):
@@ -42,12 +52,57 @@ class Spec(Record):
     id: Name | None = None
     missing: Literal["error", "drop", "impute"] = "error"
     missing_codes: dict[Name, Labels] = Field(default_factory=dict)
+    ranges: dict[Name, Range] = Field(default_factory=dict)
     where: dict[Name, Labels] = Field(default_factory=dict)
     cluster: Name | None = None
     weight: Name | None = None
     time: Name | None = None
     horizon: Annotated[Number, Field(gt=0)] | None = None
     competing: Labels | None = None
+    encoding: Name | None = None
+    decimal: Literal[".", ","] | None = None
+    sheet: Name | None = None
+
+    @field_validator("missing_codes", mode="before")
+    @classmethod
+    def _for_every_column(cls, codes: Any) -> Any:
+        return codes if isinstance(codes, Mapping) else {_EVERY_COLUMN: codes}
+
+    @classmethod
+    def from_toml(cls, path: PathLike) -> Self:
+        """Read the definition in a study file; `read_study_file` also gives its run settings."""
+        with study_file_keys(path) as keys:
+            spec, _ = parse_spec(keys)
+        if not isinstance(spec, cls):
+            found = type(spec).__name__
+            raise InputError(f"{path} defines a {found.lower()}; read it with {found}.from_toml.")
+        return spec
+
+    @classmethod
+    def check_keys(cls, keys: Mapping[str, Any], known: list[str]) -> None:
+        """Refuse a study file in which one of the `known` keys is misplaced."""
+
+    def read(self, data: TableSource, others: Iterable[str] = ()) -> pd.DataFrame:
+        """Read a training table, in which to look for the definition's columns and `others`."""
+        if isinstance(data, str | os.PathLike | File):
+            file = data if isinstance(data, File) else File(data)
+            data = replace(file, **{k: getattr(file, k) or getattr(self, k) for k in FILE_KEYS})
+        return read_table(data, [*self.needed_columns, *others])
+
+    @property
+    def needed_columns(self) -> tuple[str, ...]:
+        """Every column that a training table must have."""
+        named = (self.outcome, *self.columns, *self.design_columns, *self.where, self.id)
+        return tuple(filter(None, named))
+
+    def keys_about(self, columns: Iterable[object]) -> dict[str, Any]:
+        """The keys that say how to read columns, less what they say of any but these."""
+        kept = {*map(name_key, columns), _EVERY_COLUMN}
+        lists = {k: [n for n in getattr(self, k) if name_key(n) in kept] for k in _LISTS}
+        return lists | {
+            key: {name: v for name, v in getattr(self, key).items() if name_key(name) in kept}
+            for key in _TABLES
+        }
 
     def reads_like(self, other: "Spec") -> bool:
         """Whether two definitions make the same patients, columns and outcome of any table."""
@@ -79,8 +134,8 @@ class Spec(Record):
         return None if name_key(self.id) == name_key(self.cluster) else self.id
 
     def without_filters(self) -> Self:
-        """Return the definition that a rule keeps: `where` may name people, so it goes."""
-        return self.model_copy(update={"where": {}})
+        """Return the definition that a rule keeps: nothing on the training file or its rows."""
+        return self.model_copy(update={"where": {}, **dict.fromkeys(FILE_KEYS)})
 
     def check_link(self, link: str) -> None:
         """Refuse a link that this kind of definition does not have."""
@@ -96,13 +151,18 @@ class Spec(Record):
 
     def codes_for(self, column: str) -> tuple[str, ...]:
         """Return the values that mean "missing" in one column."""
-        key = name_key(column)
-        lists = (codes for name, codes in self.missing_codes.items() if name_key(name) == key)
+        # A centre may well be numbered 999.
+        keys = {name_key(column), *[_EVERY_COLUMN] * (column != self.cluster)}
+        lists = (codes for name, codes in self.missing_codes.items() if name_key(name) in keys)
         return tuple(label_key(code) for codes in lists for code in codes)
 
     def levels_for(self, column: str) -> tuple[Label, ...]:
         """Return the levels of an ordered column, lowest first; empty for any other."""
         return next((v for k, v in self.ordered.items() if name_key(k) == name_key(column)), ())
+
+    def range_for(self, column: str) -> Range | None:
+        """Return the plausible values that the definition states for a column, if any."""
+        return next((v for k, v in self.ranges.items() if name_key(k) == name_key(column)), None)
 
     def declared_kind(self, column: str) -> Literal["categorical", "numeric"] | None:
         """Return the type that the definition gives a column, if it gives one."""
@@ -134,9 +194,13 @@ class Spec(Record):
                 raise InputError(f"ordered: give {quoted(name)} two or more levels, each once.")
         refuse_strangers("ordered", self.ordered, modelled, "a modelled column")
         choices = (*modelled, *others)
-        for key in ("categorical", "numeric", "missing_codes"):
-            what = f"a column of this {type(self).__name__.lower()}"
-            refuse_strangers(key, getattr(self, key), choices, what)
+        for key in (*_LISTS, *_TABLES):
+            names = [
+                name
+                for name in getattr(self, key)
+                if name != _EVERY_COLUMN or key != "missing_codes"
+            ]
+            refuse_strangers(key, names, choices, f"a column of this {type(self).__name__.lower()}")
         if self.negative and not self.positive:
             raise InputError("negative: give `positive` as well.")
         stated = [*map(label_key, self.positive or ()), *map(label_key, self.negative or ())]
@@ -152,3 +216,21 @@ def refuse_strangers(key: str, names: Iterable[str], choices: Sequence[str], wha
     for name in names:
         if name_key(name) not in map(name_key, choices):
             raise InputError(f"{key}: {quoted(name)} is not {what}. {suggest(str(name), choices)}")
+
+
+def parse_spec(keys: dict[str, Any]) -> tuple[Spec, dict[str, Any]]:
+    """The definition among a study file's keys, and the settings of its run."""
+    kinds = {kind.__name__.lower(): kind for kind in Spec.__subclasses__()}
+    is_trial = "steps" not in keys and not {"arm", "covariates", "treatment"}.isdisjoint(keys)
+    name, other = ("trial", "study") if is_trial else ("study", "trial")
+    kind, run_keys = kinds[name], (*kinds[name].RUN_KEYS, *SAMPLING_KEYS)
+    known = [*kind.model_fields, *run_keys]
+    for key in keys:
+        if key not in known and key in (*kinds[other].model_fields, *kinds[other].RUN_KEYS):
+            raise InputError(
+                f"The key {key!r} belongs to a {other}, and this file defines a {name}. Remove it."
+            )
+    refuse_unknown_keys(keys, known)
+    kind.check_keys(keys, known)
+    settings = {key: keys.pop(key) for key in run_keys if key in keys}
+    return kind(**keys), settings

@@ -1,4 +1,4 @@
-"""What a diagnostic study or a trial consists of."""
+"""What a diagnostic study consists of."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
@@ -9,7 +9,6 @@ from pydantic import (
     AfterValidator,
     Field,
     StrictBool,
-    field_validator,
     model_validator,
 )
 
@@ -18,27 +17,21 @@ from bayesseq.cohort.keys import (
     Amount,
     Name,
     Names,
-    Number,
-    OneLabel,
     Proportion,
     is_finite_number,
     not_empty,
-    proportion,
     refuse_repeats,
 )
-from bayesseq.cohort.reading.labels import label_key, name_key
-from bayesseq.cohort.reading.toml import study_file_keys
+from bayesseq.cohort.reading.labels import name_key
 from bayesseq.cohort.spec import Spec, refuse_strangers
 from bayesseq.support import size_limits
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.errors import InputError
-from bayesseq.support.files import PathLike
 from bayesseq.support.messages import quoted, suggest
-from bayesseq.support.records import Record, refuse_unknown_keys
+from bayesseq.support.records import Record
 
 DEFAULT_MIN_TPR = 0.9
 BEST_ORDER = "best"
-SAMPLING_KEYS = ("link", "draws", "chains", "seed")
 
 
 class Step(Record):
@@ -84,7 +77,8 @@ class Study(Spec):
     referral_cost : float
         The cost of one referral, counted in the budget.
     positive, negative : label or list of labels, optional
-        The outcomes that are the disease, and those that are not (by default, the rest).
+        The outcomes that are the disease, and those that are not. `negative` is needed if more
+        than one value is left.
     categorical, numeric : list of str
         Columns whose numbers are codes; columns that are counts though they hold two values.
     ordered : dict
@@ -98,8 +92,13 @@ class Study(Spec):
         The column that identifies patients, who must not repeat unless it is the `cluster`.
     missing : {"error", "drop", "impute"}
         What to do about missing values in training, unknown outcomes among them.
-    missing_codes : dict
-        For each column, further values that mean "missing", such as ``{"chol": [0]}``.
+    missing_codes : dict or list
+        Further values that mean "missing": by column, such as ``{"chol": [0]}``, or in every one.
+    ranges : dict
+        The plausible values of a numeric column, such as ``{"psa": [0, 5000]}``. By default they
+        are derived from training.
+    encoding, decimal, sheet : str, optional
+        What settles an ambiguous training file.
     where : dict
         Train only on rows with these values, such as ``{"site": "cleveland"}``.
     cluster : str, optional
@@ -145,9 +144,14 @@ class Study(Spec):
         super().__init__(**{k: v for k, v in given.items() if v is not None}, **keys)
 
     @classmethod
-    def from_toml(cls, path: PathLike) -> Self:
-        """Read the definition in a study file; `read_study_file` also gives its run settings."""
-        return _read(cls, path)
+    def check_keys(cls, keys: Mapping[str, Any], known: list[str]) -> None:
+        """In TOML, a key typed at the foot of the file lands in the last step."""
+        if isinstance(steps := keys.get("steps"), dict):
+            raise InputError("Start each step with [[steps]], in double brackets.")
+        for step in steps if isinstance(steps, list) else ():
+            for key in step if isinstance(step, dict) else ():
+                if key in known and key not in Step.model_fields:
+                    raise InputError(f"The key {key!r} is inside a step. Move it above [[steps]].")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -199,11 +203,9 @@ class Study(Spec):
         """The study with other steps, less whatever it says of the columns that they leave out."""
         modelled = (name for step in steps for name in step.columns)
         kept = set(map(name_key, (*modelled, self.outcome, *self.design_columns)))
-        keys: dict[str, Any] = dict(self) | {"steps": steps}
-        for key in ("categorical", "numeric", "increasing", "decreasing"):
+        keys: dict[str, Any] = dict(self) | self.keys_about(kept) | {"steps": steps}
+        for key in ("increasing", "decreasing"):
             keys[key] = [name for name in keys[key] if name_key(name) in kept]
-        for key in ("missing_codes", "ordered"):
-            keys[key] = {name: v for name, v in keys[key].items() if name_key(name) in kept}
         return type(self)(**keys)
 
     def positions(self, names: Iterable[str], what: str) -> list[int]:
@@ -294,125 +296,3 @@ class Study(Spec):
                 )
             shares[position[name_key(name)]] = share
         return shares
-
-
-class Trial(Spec):
-    """Two arms to choose between, and the covariates on which the choice may rest.
-
-    Parameters
-    ----------
-    outcome, arm : str
-        The columns of the outcome, continuous or binary, and of the arm given.
-    treatment, control : label, optional
-        The two arms to compare. Needed unless the arms are 0/1, booleans or familiar words.
-    covariates : list of str
-        Baseline columns that the rule may use.
-    adjust : list of str
-        Baseline columns that inform the model but never the rule.
-    larger_is_better : bool
-        False for an outcome that is harmful, which an event in `time` is unless this is True.
-    propensity : float, str or None
-        The probability of treatment: None for the observed allocation of a randomised trial,
-        a number, the name of a column, or "estimate".
-    min_benefit : float
-        The smallest effect, in the outcome's units, that makes treatment worth giving.
-    positive, negative, categorical, numeric, ordered, id, missing, missing_codes, where, title
-        As in `Study`.
-    cluster, weight, time, horizon, competing
-        As in `Study`. With `time`, the effect is the difference in risk by the horizon.
-    """
-
-    LINKS = ("gp", "linear")
-    RUN_KEYS = ("kernel",)
-    NOT_FOR_READING: ClassVar[set[str]] = {
-        "title",
-        "covariates",
-        "adjust",
-        "larger_is_better",
-        "min_benefit",
-    }
-
-    arm: Name
-    treatment: OneLabel | None = None
-    control: OneLabel | None = None
-    covariates: Annotated[Names, AfterValidator(not_empty)]
-    adjust: Names = ()
-    larger_is_better: bool = True
-    propensity: float | str | None = None
-    min_benefit: Number = 0.0
-
-    @classmethod
-    def from_toml(cls, path: PathLike) -> Self:
-        """Read the definition in a study file; `read_study_file` also gives its run settings."""
-        return _read(cls, path)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _events_are_harms(cls, keys: Any) -> Any:
-        timed = isinstance(keys, dict) and keys.get("time") is not None
-        return {"larger_is_better": False} | keys if timed else keys
-
-    @field_validator("propensity", mode="before")
-    @classmethod
-    def _check_propensity(cls, value: Any) -> Any:
-        if is_finite_number(value):
-            return proportion(float(value))
-        if value is None or (isinstance(value, str) and value.strip()):
-            return value
-        raise InputError(f'Give a probability, a column or "estimate", not {quoted(value)}.')
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        arms = [label_key(arm) for arm in (self.treatment, self.control) if arm is not None]
-        if len(set(arms)) < len(arms):
-            raise InputError(f"treatment and control are both {quoted(self.control)}.")
-        given = [self.propensity_column] if self.propensity_column else []
-        self._check_columns(self.columns, (self.outcome, self.arm, *given))
-        return self
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The modelled columns: the covariates, then those to adjust for."""
-        return (*self.covariates, *self.adjust)
-
-    @property
-    def propensity_column(self) -> str | None:
-        """The column of known propensities, if `propensity` names one."""
-        named = isinstance(self.propensity, str) and self.propensity != "estimate"
-        return str(self.propensity) if named else None
-
-
-def _read[S: Spec](kind: type[S], path: PathLike) -> S:
-    with study_file_keys(path) as keys:
-        spec, _ = parse_spec(keys)
-    if not isinstance(spec, kind):
-        found = type(spec).__name__
-        raise InputError(f"{path} defines a {found.lower()}; read it with {found}.from_toml.")
-    return spec
-
-
-def parse_spec(keys: dict[str, Any]) -> tuple[Study | Trial, dict[str, Any]]:
-    """The definition among a study file's keys, and the settings of its run."""
-    is_trial = "steps" not in keys and not {"arm", "covariates", "treatment"}.isdisjoint(keys)
-    kind, other = (Trial, Study) if is_trial else (Study, Trial)
-    known = [*kind.model_fields, *kind.RUN_KEYS, *SAMPLING_KEYS]
-    for key in keys:
-        if key not in known and key in (*other.model_fields, *other.RUN_KEYS):
-            raise InputError(
-                f"The key {key!r} belongs to a {other.__name__.lower()}, and this file defines "
-                f"a {kind.__name__.lower()}. Remove it."
-            )
-    refuse_unknown_keys(keys, known)
-    _refuse_stray_keys(keys.get("steps"), known)
-    settings = {key: keys.pop(key) for key in (*kind.RUN_KEYS, *SAMPLING_KEYS) if key in keys}
-    return kind(**keys), settings
-
-
-def _refuse_stray_keys(steps: Any, known: list[str]) -> None:
-    """In TOML, a key typed at the foot of the file lands in the last step."""
-    if isinstance(steps, dict):
-        raise InputError("Start each step with [[steps]], in double brackets.")
-    for step in steps if isinstance(steps, list) else ():
-        for key in step if isinstance(step, dict) else ():
-            if key in known and key not in Step.model_fields:
-                raise InputError(f"The key {key!r} is inside a step. Move it above [[steps]].")

@@ -6,7 +6,9 @@ from pydantic import Field, model_validator
 
 from bayesseq.cohort.keys import Amount, Names, Number, Proportion
 from bayesseq.cohort.reading.toml import study_file_keys
-from bayesseq.cohort.study import BEST_ORDER, Study, Trial, parse_spec
+from bayesseq.cohort.spec import parse_spec
+from bayesseq.cohort.study import BEST_ORDER, Study
+from bayesseq.cohort.trial import Trial
 from bayesseq.support.files import PathLike
 from bayesseq.support.records import Record
 
@@ -42,4 +44,4 @@ def read_study_file(path: PathLike) -> StudyFile:
     """Read a study or a trial, and the settings of its run, from a TOML file."""
     with study_file_keys(path) as keys:
         spec, settings = parse_spec(keys)
-        return StudyFile(spec=spec, **settings)
+        return StudyFile.model_validate({"spec": spec, **settings})

@@ -2,18 +2,26 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from bayesseq.cohort.columns import read_numbers
 from bayesseq.cohort.imputation import impute
-from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key, sides
-from bayesseq.cohort.reading.levels import Levels, read_levels
+from bayesseq.cohort.reading.labels import (
+    Label,
+    display,
+    is_number,
+    label_key,
+    match_labels,
+    name_key,
+    sides,
+)
+from bayesseq.cohort.reading.levels import Levels, read_levels, value_labels
 from bayesseq.cohort.reading.tables import TableSource, find_column
-from bayesseq.cohort.sample import Sample, Selection, build_sample, select_rows
-from bayesseq.cohort.study import Trial
+from bayesseq.cohort.sample import Sample, build_sample, select_rows
+from bayesseq.cohort.trial import Trial
 from bayesseq.support.arrays import Bools, Floats
 from bayesseq.support.errors import InputError
 from bayesseq.support.messages import listing, name_cells, nearest, quoted
@@ -32,6 +40,8 @@ class TrialCohort(Sample):
     treated : ndarray of bool
     arm_labels : tuple of str
         The control's label, then the treatment's.
+    arm_values : tuple
+        The same, in the type that the table had.
     propensity : ndarray or None
         Each patient's probability of treatment, where a number or a column gave it.
     """
@@ -39,6 +49,7 @@ class TrialCohort(Sample):
     trial: Trial
     treated: Bools
     arm_labels: tuple[str, str]
+    arm_values: tuple[Label, Label]
     propensity: Floats | None
 
     @property
@@ -67,7 +78,7 @@ def load_trial(trial: Trial, data: TableSource | TrialCohort) -> TrialCohort:
     if isinstance(data, Sample):
         data.check_read_as(trial)
         return replace(cast(TrialCohort, data), trial=trial)
-    selection = _select(trial, data)
+    selection = select_rows(trial, data)
     arm_labels = _choose_arms(trial, _arms(trial, selection.table))
     arm = _arm_codes(selection.table, trial.arm, arm_labels, trial.codes_for(trial.arm))
     compared = arm != _OTHER_ARM
@@ -88,6 +99,7 @@ def load_trial(trial: Trial, data: TableSource | TrialCohort) -> TrialCohort:
         trial=trial,
         treated=treated,
         arm_labels=arm_labels,
+        arm_values=_as_given(find_column(selection.table, trial.arm), arm, arm_labels),
         propensity=None if propensity is None else propensity[kept],
         **parts,
     )
@@ -95,12 +107,18 @@ def load_trial(trial: Trial, data: TableSource | TrialCohort) -> TrialCohort:
 
 def arm_levels(trial: Trial, data: TableSource) -> tuple[str, ...]:
     """List every arm among the rows that `where` allows."""
-    return tuple(_arms(trial, _select(trial, data).table).spellings)
+    return tuple(_arms(trial, select_rows(trial, data).table).spellings)
 
 
-def _select(trial: Trial, data: TableSource) -> Selection:
-    given = [trial.propensity_column] if trial.propensity_column else []
-    return select_rows(trial, data, [trial.arm, *given])
+def _as_given(cells: pd.Series, arm: Floats, labels: Sequence[str]) -> tuple[Any, ...]:
+    """Each arm as a cell of the table. In a text file or a sheet, numbers are numbers."""
+    if value_labels(cells):
+        return tuple(labels)
+    if "separator" in cells.attrs and all(map(is_number, labels)):
+        return tuple(pd.to_numeric(pd.Series(labels)).tolist())
+    given = (cells[arm == code].head(1).tolist()[0] for code in range(len(labels)))
+    pairs = zip(given, labels, strict=True)
+    return tuple(cell if isinstance(cell, int | float) else label for cell, label in pairs)
 
 
 def _arms(trial: Trial, table: pd.DataFrame) -> Levels:

@@ -44,12 +44,7 @@ def with_chances(
         rows = np.flatnonzero(arms == arm)
         own, weights = outcome.take(rows), design.sampling[rows]
         if isinstance(own, Censored):
-            basis = Basis.fit(columns, values, smooth=True)
-            slopes = basis.with_terms(
-                term
-                for term, kind in zip(basis.terms, basis.kinds(), strict=True)
-                if kind == "linear"
-            )
+            slopes = Basis.fit(columns, values, smooth=True).slopes()
             chance[rows] = chance_of_follow_up(own, slopes.features(values[rows]), weights)
         else:
             chance[rows] = _chance_of_verification(columns, values[rows], own.known, weights)
@@ -90,9 +85,8 @@ def design_notes(spec: Spec, design: Design) -> Iterator[Note]:
         yield Note(
             "design",
             f"The outcome is unknown for {unknown:,} of {counted(patients, 'patient')}. The "
-            f"results "
-            "are corrected for that, assuming that whose outcome was found out depended on nothing "
-            "but the recorded columns.",
+            "results are corrected for that, assuming that whose outcome was found out depended on "
+            "nothing but the recorded columns.",
         )
     if unseen := int(design.unseen.sum()):
         yield Note(
@@ -104,8 +98,8 @@ def design_notes(spec: Spec, design: Design) -> Iterator[Note]:
         yield Note(
             "design",
             f"The rows come from {design.cluster_count:,} clusters of {spec.cluster}. The "
-            f"intervals "
-            "allow for that, and are for the average over such clusters, not for any one of them.",
+            "intervals allow for that, and are for the average over such clusters, not for any one "
+            "of them.",
         )
     elif design.cluster_count:
         yield Note(

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesseq.cohort.cohorts import Cohort, load_cohort
 from bayesseq.cohort.reading.levels import read_levels
-from bayesseq.cohort.reading.tables import TableSource, find_column, read_table
+from bayesseq.cohort.reading.tables import TableSource, find_column
 from bayesseq.cohort.study import Study
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.errors import InputError
@@ -63,7 +63,7 @@ def load_grouped(
         return cohort, Groups(design.clusters, list(names), one_each=design.units is None)
     if isinstance(data, Cohort):
         raise InputError(f"by={quoted(by)} needs the table itself: pass a DataFrame or a path.")
-    table = read_table(data, [*grouping(by), study.outcome, *study.columns, *study.design_columns])
+    table = study.read(data, grouping(by))
     cohort = load_cohort(study, table)
     cells = find_column(table, by).iloc[cohort.rows]
     levels = read_levels(cells)

@@ -15,22 +15,19 @@ from bayesseq.cohort import (
     Column,
     Outcome,
     Study,
-    TableSource,
     Trial,
     find_column,
     read_outcome,
-    read_table,
 )
 from bayesseq.cohort.columns import infer_column
 from bayesseq.cohort.design import Design, read_design
 from bayesseq.cohort.outcomes import infer_coding
 from bayesseq.cohort.reading.levels import read_levels
 from bayesseq.cohort.reading.tables import column_if_present
-from bayesseq.cohort.sample import origin_notes, patient_labels
+from bayesseq.cohort.sample import origin_notes
 from bayesseq.evaluation import rates as observed
 from bayesseq.evaluation.ascertainment import design_notes, with_chances
-from bayesseq.evaluation.folds import grouping
-from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, Paths, decisions
+from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, Paths
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.errors import InputError
 from bayesseq.support.formats import WIDTH, amount, chance
@@ -128,8 +125,8 @@ def evaluate(
     study: Study,
     steps_used: int,
     coding: Coding | None,
-    follow: Callable[[pd.DataFrame], tuple[Paths, Floats]],
-    data: TableSource,
+    follow: Callable[[pd.DataFrame], tuple[Paths, pd.DataFrame]],
+    table: pd.DataFrame,
     by: str | None,
     ci_prob: float,
     prevalence: float | Literal["observed"] | None,
@@ -137,14 +134,16 @@ def evaluate(
     """`follow` patients whose outcomes are known through a protocol, and count its errors."""
     tail, _ = tails(ci_prob)
     assumed = _assumed_prevalence(study, prevalence)
-    table = _read_patients(study, data, by)
+    table = table.loc[table.notna().any(axis="columns").to_numpy()]
+    if not len(table):
+        raise InputError("The table has a header but no patients.")
     read = read_outcome(table, study.outcome, coding or infer_coding(table, study))
     if np.isnan(outcome := read.values).all():
         raise InputError(
             f"The outcome {quoted(study.outcome)} is missing in every row, so there is nothing to "
             "evaluate against. For the actions alone, use decide."
         )
-    paths, risk = follow(table)
+    paths, decided = follow(table)
     ordered = study.model_copy(update={"steps": study.steps[:steps_used]})
     # Unless the study says that the columns explain them, unknown outcomes are left out.
     if not read.known.all() and (study.time or study.missing == "impute"):
@@ -161,7 +160,7 @@ def evaluate(
     return Evaluation(
         result,
         pd.concat(flows, names=[by]),
-        decisions(study, paths, risk, table.index).assign(outcome=outcome),
+        decided.assign(outcome=outcome),
         assumed,
         ci_prob,
         (
@@ -183,16 +182,6 @@ def _assumed_prevalence(study: Study, given: object) -> float | None:
             f'prevalence must be above 0 and below 1, or "observed", not {quoted(given)}.'
         )
     return float(given)
-
-
-def _read_patients(study: Study, data: TableSource, by: str | None) -> pd.DataFrame:
-    table = read_table(data, [study.outcome, *study.columns, *study.design_columns, *grouping(by)])
-    table = table.loc[table.notna().any(axis="columns").to_numpy()]
-    if not len(table):
-        raise InputError("The table has a header but no patients.")
-    if study.row_id and column_if_present(table, study.row_id) is not None:
-        patient_labels(table, study.row_id)  # refuses a patient who would be counted twice
-    return table
 
 
 def _with_chances(study: Study, table: pd.DataFrame, outcome: Outcome, design: Design) -> Design:
@@ -290,7 +279,8 @@ def _notes(sample: _Followed, table: pd.DataFrame, flow: pd.DataFrame) -> Iterat
         yield Note(
             "unresolved",
             f"Unresolved: {counted(int(overall['unresolved']), 'patient')} lacked a result that "
-            f"the protocol asks for ({lacking}). A range runs over whatever might become of them, "
+            f"the protocol asks for, or had an implausible one ({lacking}). A range runs over "
+            f"whatever might become of them, "
             "and its interval allows for that.",
         )
         if overall[["tpr", "fpr"]].notna().all():

@@ -8,12 +8,11 @@ import xarray as xr
 
 from bayesseq.cohort.sample import Sample
 from bayesseq.support.arrays import Bools
+from bayesseq.support.disclosure import FEWEST_SHOWN, pooled
 from bayesseq.support.intervals import interval
 from bayesseq.support.labelled import SAMPLE_DIMS
 
 __all__ = ["characteristics", "participants", "summarise"]
-
-_FEWEST_DESCRIBED = 5  # the quartiles of fewer patients are their own values
 
 
 def summarise(draws: xr.Dataset, ci_prob: float, dim: str | None = None) -> pd.DataFrame:
@@ -32,22 +31,27 @@ def summarise(draws: xr.Dataset, ci_prob: float, dim: str | None = None) -> pd.D
 
 
 def characteristics(sample: Sample, groups: Mapping[str, Bools]) -> pd.DataFrame:
-    """Each column by group, as text: the median and quartiles, or the count of each level."""
+    """Each column by group, as text: the median and quartiles, or the count of each level.
+
+    Rare levels are counted together.
+    """
     rows = {}
     for column, values in zip(sample.columns, sample.values.T, strict=True):
         seen = [values[members & ~np.isnan(values)] for members in groups.values()]
         shared = [column.kind, f"{np.isnan(values).sum():,}"]
         if not column.levels:
             rows[column.name, ""] = [*map(_quartiles, seen), *shared]
-        for code, level in list(enumerate(column.levels))[column.kind == "binary" :]:
-            counts = ((np.sum(each == code), max(len(each), 1)) for each in seen)
+        shown = pooled([np.sum(values == code) for code in range(len(column.levels))])
+        for codes in shown[column.kind == "binary" and len(shown) == 2 :]:
+            counts = ((np.isin(each, codes).sum(), max(len(each), 1)) for each in seen)
+            level = " or ".join(column.levels[code] for code in codes)
             rows[column.name, level] = [*(f"{n:,} ({n / of:.0%})" for n, of in counts), *shared]
     index = pd.MultiIndex.from_tuples(rows, names=["column", "level"])
     return pd.DataFrame(rows.values(), index, [*groups, "type", "missing"])
 
 
 def _quartiles(values: np.ndarray) -> str:
-    if len(values) < _FEWEST_DESCRIBED:
+    if len(values) < FEWEST_SHOWN:
         return "too few to show"
     quartiles = np.quantile(values, [0.5, 0.25, 0.75])
     text = (np.format_float_positional(q, 3, fractional=False, trim="-") for q in quartiles)

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from bayesseq.cohort import Coding, TableSource, Trial, TrialCohort, load_trial, read_table
+from bayesseq.cohort import Coding, TableSource, Trial, TrialCohort, load_trial
 from bayesseq.cohort.design import Design
-from bayesseq.cohort.reading.labels import name_key
+from bayesseq.cohort.intake import Intake
 from bayesseq.cohort.reading.tables import column_if_present
 from bayesseq.evaluation.ascertainment import ascertained
 from bayesseq.evaluation.doubly_robust import check_arms, ridge_scores
@@ -43,24 +43,25 @@ def try_out(
     patients: TableSource,
     propensity: float | str | None = None,
     by: str | None = None,
+    intake: Intake = Intake(),  # noqa: B008
 ) -> Tried:
     """Read another trial's arms and outcome as in training, and ask whom a rule `treats`.
 
     Columns that neither the rule nor the propensities need only narrow the intervals. So they may
     be absent, and their gaps are filled without sight of the arm or the outcome.
     """
-    table = read_table(
-        patients, [trial.outcome, trial.arm, *trial.columns, *trial.design_columns, *grouping(by)]
-    )
+    table = intake.read(trial, patients, [*trial.needed_columns, *grouping(by)])
     if propensity is None and isinstance(trial.propensity, str):
         propensity = trial.propensity
     needed = list(trial.columns if propensity == "estimate" else used)
     keys = _definition(trial, coding, table, needed, propensity)
     data = load_trial(Trial(control=arm_labels[0], treatment=arm_labels[1], **keys), table)
+    odd = intake.implausible(data.columns, data.values)
+    data = replace(data, values=np.where(odd, np.nan, data.values))
     if (lacking := np.isnan(data.values[:, : len(needed)])).any():
         blank = lacking.any(axis=1)
         warn(
-            f"Left out {counted(int(blank.sum()), 'patient')} with a blank in "
+            f"Left out {counted(int(blank.sum()), 'patient')} with a blank or implausible value in "
             f"{listing(np.compress(lacking.any(axis=0), needed).tolist())}: "
             f"{name_rows(table.index[data.rows[blank]])}."
         )
@@ -96,7 +97,6 @@ def _definition(
         if (name := getattr(trial, key)) and has(name)
     }
     design |= {"time": trial.time} if trial.time else {}
-    known = set(map(name_key, (*columns, trial.outcome, trial.arm, propensity, *design.values())))
     keys: dict[str, Any] = {
         "outcome": trial.outcome,
         "arm": trial.arm,
@@ -108,11 +108,12 @@ def _definition(
         **design,
         "horizon": trial.horizon,
         "competing": trial.competing,
-        "categorical": [name for name in trial.categorical if name_key(name) in known],
-        "numeric": [name for name in trial.numeric if name_key(name) in known],
-        "ordered": {k: v for k, v in trial.ordered.items() if name_key(k) in known},
-        "missing_codes": {k: v for k, v in trial.missing_codes.items() if name_key(k) in known},
+        **trial.keys_about([*columns, trial.outcome, trial.arm, propensity, *design.values()]),
     }
+    # The training patients say what is plausible, and these do not.
+    keys["ranges"] = (
+        dict.fromkeys(columns, (None, None)) | trial.keys_about([trial.outcome])["ranges"]
+    )
     if coding.binary:
         return keys | {"positive": coding.positive, "negative": coding.negative}
     if trial.declared_kind(trial.outcome) is None:

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from bayesseq.cohort import Column
 from bayesseq.support.arrays import Floats
+from bayesseq.support.disclosure import FEWEST_SHOWN
 
 __all__ = ["Basis", "Factor", "Scale", "Term", "TermKind"]
 
@@ -143,6 +144,10 @@ class Basis(BaseModel):
             terms=tuple(tuple(Factor(place[f.column], f.order) for f in term) for term in terms),
         )
 
+    def slopes(self) -> Self:
+        """The linear terms alone."""
+        return self.with_terms(t for t in self.terms if _kind(t, self.scales) == "linear")
+
     def kinds(self) -> list[TermKind]:
         """Whether each term is a slope, part of a column's curve or an interaction."""
         return [_kind(term, self.scales) for term in self.terms]
@@ -247,11 +252,22 @@ def _scale(column: Column, values: Floats, ranked: bool) -> Scale:
         widest = min(_WIDEST_SCORE, normal.inv_cdf(1 - 2.5 / len(seen)))
         levels = np.array([normal.cdf(z) for z in np.linspace(-widest, widest, _KNOTS)])
         knots = np.unique(seen[(levels * len(seen)).astype(int)])
+    knots = np.unique(_rounded(knots, seen))
     mid_ranks = (np.searchsorted(seen, knots) + np.searchsorted(seen, knots, "right")) / 2
+    mid_ranks = mid_ranks.clip(0.5, len(seen) - 0.5)
     scores = np.clip(
         [normal.inv_cdf(r / len(seen)) for r in mid_ranks], -_WIDEST_SCORE, _WIDEST_SCORE
     )
     return Scale(knots=tuple(knots), scores=tuple(scores))
+
+
+def _rounded(knots: Floats, seen: Floats) -> Floats:
+    """Knots are saved with a rule, so those that few patients share lose their telling digits."""
+    shared = np.searchsorted(seen, knots, "right") - np.searchsorted(seen, knots) >= FEWEST_SHOWN
+    gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
+    gaps = np.minimum(np.minimum(gaps[1:], gaps[:-1]), np.abs(knots).max() or 1.0)
+    digits = -np.floor(np.log10(gaps / 3)).astype(int)
+    return np.where(shared, knots, list(map(round, knots.tolist(), digits.tolist()))) + 0.0
 
 
 def _slopes(column: int, scale: Scale) -> list[Factor]:

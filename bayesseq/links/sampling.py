@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import nutpie
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
@@ -13,6 +14,7 @@ from bayesseq.links.lock import one_at_a_time
 from bayesseq.support.arrays import Ints
 from bayesseq.support.convergence import MAX_DIVERGENT, MIN_ESS, Convergence, assess
 from bayesseq.support.errors import InputError
+from bayesseq.support.labelled import coordinate
 from bayesseq.support.progress import progress_bar
 from bayesseq.support.threads import single_blas_thread, threads
 
@@ -22,6 +24,7 @@ MAX_DRAWS = 200_000
 _IMPUTATIONS = 20
 _KEPT_MODELS = 16
 _STATISTICS = ("diverging", "depth", "maxdepth_reached", "n_steps", "step_size", "energy", "logp")
+_FOR_ARVIZ = {"maxdepth_reached": "reached_max_treedepth"}
 
 
 class _Effort(NamedTuple):
@@ -108,7 +111,11 @@ def sample(
         convergence = convergence.model_copy(update={"attempts": attempt})
         if not (retry and _worth_retrying(convergence, draws * chains)):
             break
-    labels = {dim: list(model.coords[dim]) for dim in posterior.dims if model.coords.get(dim)}
+    labels = {
+        dim: coordinate(pd.Index(model.coords[dim]))
+        for dim in posterior.dims
+        if model.coords.get(dim)
+    }
     return Sampled(posterior.assign_coords(labels), statistics, convergence)
 
 
@@ -123,7 +130,10 @@ def _worth_retrying(convergence: Convergence, total: int) -> bool:
 def _compile(model: pm.Model, key: Hashable | None, stored: Sequence[str]) -> Any:
     names = [*(variable.name for variable in model.free_RVs), *stored]
     if key is None:
-        return nutpie.compile_pymc_model(model, var_names=names)
+        compiled = nutpie.compile_pymc_model(model, var_names=names)
+        # nutpie fails on labels such as intervals, which are put back afterwards anyway.
+        numbered = {dim: pd.RangeIndex(len(labels)) for dim, labels in compiled.coords.items()}
+        return dataclasses.replace(compiled, _coords=numbered)
     compiled = _compiled.pop(key, None)
     if compiled is None:
         compiled = nutpie.compile_pymc_model(model, var_names=names)
@@ -169,13 +179,13 @@ def _run(
     )
     try:
         trace = sampler.wait()
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):
         sampler.cancel()
         raise
     kept = {"draw": slice(None, None, effort.thin)}
     return (
         trace["posterior"].to_dataset().isel(kept),
-        trace["sample_stats"].to_dataset()[list(_STATISTICS)].isel(kept),
+        trace["sample_stats"].to_dataset()[list(_STATISTICS)].rename(_FOR_ARVIZ).isel(kept),
     )
 
 

@@ -4,7 +4,6 @@ from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayesseq.cohort.sample import Sample
@@ -100,7 +99,7 @@ def fit_of_draws[F: BaseFit[Any, Any]](
     draws: ArrayLike,
     link: str,
     seed: int | None,
-    sample_stats: xr.Dataset | xr.DataTree | None,
+    sample_stats: Any,
 ) -> F:
     """Make a fit from anyone's draws; see `bayesseq.from_draws`."""
     seed, cohort = resolve_seed(seed), _load(kind, spec, data, link)

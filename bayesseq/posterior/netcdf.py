@@ -18,6 +18,7 @@ from bayesseq.posterior.regression import Regression, SavedRegression
 from bayesseq.support.convergence import Convergence
 from bayesseq.support.errors import InputError
 from bayesseq.support.files import PathLike, replacing
+from bayesseq.support.labelled import coordinate
 from bayesseq.support.migrations import notes_with_topics
 from bayesseq.support.notes import Notes
 
@@ -35,7 +36,7 @@ __all__ = [
 ]
 
 FORMAT = "bayesseq-results"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ATTRIBUTES = ("seed", "link", "priors", "versions")
 _OWN = ("posterior", "sample_stats", "observed_data", "constant_data", "design")
 
@@ -50,13 +51,12 @@ class _Description(BaseModel):
     notes: Notes
     convergence: Convergence
     sites: tuple[str, ...] = ()
+    value_labels: dict[str, dict[str, str]] = {}
 
 
 def patient_coordinate(sample: Sample) -> np.ndarray:
-    """The caller's labels for the patients, as a coordinate that netCDF can hold."""
-    labels = sample.labels.to_flat_index()
-    plain = isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufM"
-    return labels.to_numpy() if plain else np.array([str(label) for label in labels])
+    """The caller's labels for the patients."""
+    return coordinate(sample.labels)
 
 
 def own_groups(
@@ -113,6 +113,7 @@ def build_tree(
         notes=cohort.notes,
         convergence=verdict,
         sites=cohort.design.sites,
+        value_labels=dict(cohort.value_labels),
         **{regression.KIND: cohort.spec.without_identifiers()},
         **regression.saved().description,
     )
@@ -160,6 +161,7 @@ def _fit_fields(
         "labels": pd.Index(rows),
         "dropped": pd.Index([]),
         "notes": described.notes,
+        "value_labels": described.value_labels,
     }
     regression = kind.restore(SavedRegression(keys, constant, design), cohort_fields)
     of_draw = design["imputation"].to_numpy()
@@ -167,13 +169,16 @@ def _fit_fields(
         cells = design["imputed"].to_numpy()
     else:  # a trial of version 1 left them to follow from the seed
         cells = Imputations.of(regression.cohort, seed, of_draw.max() + 1).cells
+    statistics = dict(groups.get("sample_stats", xr.Dataset()).data_vars)
+    if "maxdepth_reached" in statistics:  # before version 3, it had only nutpie's name
+        statistics["reached_max_treedepth"] = statistics["maxdepth_reached"]
     return {
         **{name: str(attrs[name]) for name in ATTRIBUTES},
         "seed": seed,
         "regression": regression,
         "imputations": Imputations(cells, of_draw),
         "posterior": xr.Dataset(groups["posterior"].data_vars),
-        "sample_stats": xr.Dataset(groups.get("sample_stats", xr.Dataset()).data_vars),
+        "sample_stats": xr.Dataset(statistics),
         "convergence": described.convergence,
         "saved": {name: group for name, group in groups.items() if name not in _OWN},
     }
@@ -181,8 +186,9 @@ def _fit_fields(
 
 def write_tree(tree: xr.DataTree, path: PathLike) -> None:
     """Save a tree; a failure leaves any earlier file whole."""
+    image = tree.to_netcdf(engine="h5netcdf")  # HDF5 crashes the process if its own write fails
     with replacing(path) as scratch:
-        tree.to_netcdf(scratch, engine="h5netcdf")
+        scratch.write_bytes(image)
 
 
 def read_tree(path: PathLike) -> xr.DataTree:

@@ -15,9 +15,10 @@ from bayesseq.reporting.rendering import Page, Plot
 from bayesseq.rules.protocol import Protocol
 from bayesseq.sequential.fit import Fit
 from bayesseq.support.arrays import Bools
+from bayesseq.support.disclosure import FEWEST_SHOWN, pooled
 from bayesseq.support.errors import ConvergenceWarning, InputError
 
-__all__ = ["with_participants", "with_sites"]
+__all__ = ["with_participants", "with_sites", "without_small_groups"]
 
 
 def with_participants(page: Page, sample: Sample, groups: Mapping[str, Bools]) -> Page:
@@ -52,5 +53,16 @@ def with_sites(page: Page, fit: Fit, protocol: Protocol, ci_prob: float) -> Page
     except InputError as error:
         return page._replace(facts={**page.facts, "no_sites": str(error)})
     together = sites.pooled.set_axis(["All, each left out"]).assign(converged=sites.converged)
-    table = pd.concat([sites.folds.droplevel(["method", "repeat"]), together])
+    table = pd.concat([without_small_groups(sites.folds.droplevel(["method", "repeat"])), together])
     return page._replace(tables={**page.tables, "sites": table})
+
+
+def without_small_groups(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of results by group from which no one patient's can be told."""
+    return table.iloc[
+        [
+            group[0]
+            for group in pooled(table["patients"].tolist())
+            if len(group) == 1 and table["patients"].iloc[group[0]] >= FEWEST_SHOWN
+        ]
+    ]

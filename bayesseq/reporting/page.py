@@ -1,7 +1,7 @@
 """One self-contained HTML page for a study or a trial."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 
 import pandas as pd
@@ -9,6 +9,7 @@ import xarray as xr
 
 from bayesseq.cohort import TableSource
 from bayesseq.cohort.reading.labels import name_key
+from bayesseq.reporting.designs import without_small_groups
 from bayesseq.reporting.rendering import Page, render
 from bayesseq.reporting.study_page import study_page
 from bayesseq.reporting.trial_page import trial_page
@@ -126,6 +127,8 @@ def _validated(page: Page, patients: TableSource, by: str | None, ci_prob: float
         raise InputError("A report never names patients, so by cannot be the identifier.")
     found = page.facts["rule"].evaluate(patients, by, ci_prob=ci_prob)
     table = found if isinstance(found, pd.DataFrame) else found.table
+    table = pd.concat([table.iloc[:1], without_small_groups(table.iloc[1:])])
+    found = table if isinstance(found, pd.DataFrame) else replace(found, table=table)
     facts = {**page.facts, "evaluation": found, "by": by}
     return page._replace(tables={**page.tables, "validation": table}, facts=facts)
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bayesseq.cohort import Column, Step, Study
+from bayesseq.cohort.intake import Intake
 from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key
 from bayesseq.evaluation.paths import ACTIONS, REFER, RULE_OUT, TEST
 from bayesseq.rules.protocol import Protocol
@@ -92,7 +93,9 @@ def practice(
                 "Leave it out, or change that step."
             )
         stages.append(_stage(name, rule, columns, last=len(stages) == len(rules) - 1))
-    return Protocol(Definition(study=ordered, columns=columns, stages=tuple(stages)))
+    numeric = (column.name for column in columns if not column.levels)
+    intake = Intake(ranges={name: limits for name in numeric if (limits := study.range_for(name))})
+    return Protocol(Definition(study=ordered, columns=columns, stages=tuple(stages), intake=intake))
 
 
 def _by_name(given: Any, names: list[str], what: str) -> dict[str, Any]:

@@ -9,19 +9,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesseq.cohort import Column, Study, TableSource, encode, read_table
-from bayesseq.cohort.reading.levels import read_levels
-from bayesseq.cohort.reading.tables import column_if_present
-from bayesseq.evaluation.paths import ACTIONS, Paths, decisions, follow_results
+from bayesseq.cohort import Study, TableSource
+from bayesseq.evaluation.folds import grouping
+from bayesseq.evaluation.paths import ACTIONS, Paths, decisions
+from bayesseq.rules.deciding import decided
 from bayesseq.rules.protocol_definition import Definition
-from bayesseq.rules.rule import Rule
+from bayesseq.rules.results import read_results
+from bayesseq.rules.rule import Rule, with_notes
 from bayesseq.rules.words.protocol import describe
 from bayesseq.rules.words.regions import conditions
-from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.convergence import MIN_ESS, Convergence
 from bayesseq.support.errors import InputError
 from bayesseq.support.intervals import tails
-from bayesseq.support.messages import name_cells, quoted, warn
 from bayesseq.support.notes import Notes
 
 if TYPE_CHECKING:
@@ -29,10 +28,8 @@ if TYPE_CHECKING:
 
     from bayesseq.evaluation.protocols import Evaluation
 
-__all__ = ["LOTTERY", "Protocol", "by_draw"]
+__all__ = ["Protocol", "by_draw"]
 
-LOTTERY = Column(name="lottery", kind="numeric")
-_WILD = 10  # times the width of the training range, beyond its ends
 _NO_CARD = 'This protocol is not a scorecard. Ask for one with fit.protocol(form="scorecard").'
 
 
@@ -157,27 +154,28 @@ class Protocol(Rule):
             rows += [(step.name, text, np.nan, ACTIONS[action]) for action, text in found]
         return pd.DataFrame(rows, columns=["step", "item", "points", "action"])
 
-    def decide(self, patients: TableSource) -> pd.DataFrame:
+    def decide(
+        self, patients: TableSource, *, unobtainable: str | Sequence[str] = ()
+    ) -> pd.DataFrame:
         """Say what to do next for each patient.
 
         Parameters
         ----------
         patients : DataFrame or path
             The results so far. Later columns may be blank or absent.
+        unobtainable
+            Words, beside "unobtainable" itself, that mark a result which cannot be had.
 
         Returns
         -------
         DataFrame
             On the caller's index: `action` ("rule_out", "refer" or "test"), the last `step`
-            used, the `next_test` to order, the `risk` at that step and the `cost_so_far`.
+            used, the `next_test` to order, the `risk` at that step, the `cost_so_far` and a
+            `note`. A patient with an implausible value gets no verdict, and the note says why.
         """
         self.convergence.warn()
-        table = read_table(patients, self.study.columns)
-        values = self._results(table)
-        _warn_if_wild(
-            self.definition.stages[0].usual_ranges, self.definition.columns, values, table.index
-        )
-        return decisions(self.study, *self._follow(values, self._lottery(table)), table.index)
+        table = self.definition.intake.read(self.study, patients, self.study.columns)
+        return self.follow(table, unobtainable)[1]
 
     def evaluate(
         self,
@@ -206,55 +204,27 @@ class Protocol(Rule):
         from bayesseq.evaluation.protocols import evaluate
 
         self.convergence.warn()
-        steps, coding = self.definition.steps_used, self.definition.coding
-        return evaluate(self.study, steps, coding, self.follow, data, by, ci_prob, prevalence)
+        study, steps, coding = self.study, self.definition.steps_used, self.definition.coding
+        table = self.definition.intake.read(study, data, [*study.needed_columns, *grouping(by)])
+        return evaluate(study, steps, coding, self.follow, table, by, ci_prob, prevalence)
 
-    def follow(self, table: pd.DataFrame) -> tuple[Paths, Floats]:
-        """The paths of a table's patients through the steps, and their last risks."""
-        return self._follow(self._results(table), self._lottery(table))
+    def follow(
+        self, table: pd.DataFrame, unobtainable: str | Sequence[str] = ()
+    ) -> tuple[Paths, pd.DataFrame]:
+        """The paths of a table's patients through the steps, and what `decide` says of them."""
+        results = read_results(self.definition, table, unobtainable)
+        paths, risk, notes, withheld = decided(self.definition, results)
+        actions = decisions(self.study, paths, risk, table.index)
+        actions.loc[withheld, "next_test"] = np.nan
+        return paths, with_notes(actions, notes, results.implausible.any(axis=1), table)
 
     @property
     def uses_lottery(self) -> bool:
         """Whether `decide` needs a ``lottery`` column."""
-        return any(stage.uses_lottery for stage in self.definition.stages)
+        return self.definition.uses_lottery
 
     def describe(self, ci_prob: float = 0.9) -> str:
         return describe(self.definition, ci_prob)
-
-    def _follow(self, values: Floats, lottery: Floats | None) -> tuple[Paths, Floats]:
-        def act(step: int, patients: Ints) -> tuple[Ints, Floats]:
-            numbers = None if lottery is None else lottery[patients]
-            return self.definition.stages[step].act(values[patients], numbers)
-
-        return follow_results(self.study, values, act)
-
-    def _lottery(self, table: pd.DataFrame) -> Floats | None:
-        if not self.uses_lottery:
-            return None
-        numbers = encode(table, [LOTTERY])[:, 0]
-        if not np.all((numbers >= 0) & (numbers <= 1)):
-            raise InputError(
-                "This protocol tests a share of patients by lottery. Add a column 'lottery' with "
-                "a random number from 0 to 1 for every patient, drawn once and kept."
-            )
-        return numbers
-
-    def _results(self, table: pd.DataFrame) -> Floats:
-        """Read the columns that the rule uses. A rule on paper does not ask for the others."""
-        columns, stages, first = (
-            self.definition.columns,
-            self.definition.stages,
-            self.study.steps[0].columns,
-        )
-        if not all(stage.on_paper for stage in stages):
-            return encode(table, columns, required=first)
-        used = {column for stage in stages for column in stage.used}
-        values = np.zeros((len(table), len(columns)))
-        values[:, sorted(used)] = encode(table, [columns[at] for at in sorted(used)], first)
-        for own in self.study.step_columns:
-            if used.isdisjoint(own):
-                values[~_any_result(table, [columns[at] for at in own]), own[0]] = np.nan
-        return values
 
 
 def by_draw(
@@ -272,30 +242,3 @@ def by_draw(
         if np.size(values)
     }
     return over_draws(shape, variables, {"later_step": later} if later else {}, convergence.attrs())
-
-
-def _warn_if_wild(
-    ranges: Sequence[tuple[float, float]],
-    columns: Sequence[Column],
-    values: Floats,
-    index: pd.Index,
-) -> None:
-    """Point out values, such as -999, that are likelier to be codes or in other units."""
-    for column, ends, own in zip(columns, ranges, values.T, strict=False):
-        room = _WILD * (ends[-1] - ends[0])
-        wild = (own < ends[0] - room) | (own > ends[-1] + room)
-        if room and not column.levels and wild.any():
-            warn(
-                f"Column {quoted(column.name)} has {name_cells(pd.Series(own, index), wild)}, far "
-                "beyond the training patients' values, and taken as a true result. Check the "
-                'units, and leave blank any code for "missing".'
-            )
-
-
-def _any_result(table: pd.DataFrame, columns: list[Column]) -> Bools:
-    """Who has had a test, when its results do not matter."""
-    done = np.zeros(len(table), dtype=bool)
-    for column in columns:
-        if (cells := column_if_present(table, column.name)) is not None:
-            done |= read_levels(cells, column.missing_codes).codes >= 0
-    return done

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from bayesseq.cohort import Coding, Column, Study
+from bayesseq.cohort.intake import Intake
 from bayesseq.cohort.keys import Amount, Names, Number, Proportion
 from bayesseq.evaluation.paths import TEST
 from bayesseq.rules.stages import ProtocolStage
@@ -83,6 +84,7 @@ class Definition(Part):
     columns: tuple[Column, ...]
     stages: tuple[ProtocolStage, ...]
     coding: Coding | None = None
+    intake: Intake = Intake()
     request: Request = Request()
     counts: Counts = Counts()
     effective: bool = False
@@ -110,6 +112,18 @@ class Definition(Part):
     def fitted(self) -> bool:
         """Whether the protocol came from a fit."""
         return bool(self.draws)
+
+    @property
+    def uses_lottery(self) -> bool:
+        """Whether patients need lottery numbers."""
+        return any(stage.uses_lottery for stage in self.stages)
+
+    @property
+    def asked(self) -> list[int]:
+        """The columns that it reads. A rule on paper does not ask for those that it never uses."""
+        if all(stage.on_paper for stage in self.stages):
+            return sorted({column for stage in self.stages for column in stage.used})
+        return list(range(len(self.known(self.steps_used - 1))))
 
     def known(self, step: int) -> tuple[Column, ...]:
         """The columns known once a step is done."""

@@ -3,15 +3,17 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
 from bayesseq.cohort import TableSource
 from bayesseq.cohort.spec import Spec
 from bayesseq.rules.saving import write_json
+from bayesseq.support.arrays import Bools
 from bayesseq.support.files import PathLike
 
-__all__ = ["Rule"]
+__all__ = ["Rule", "with_notes"]
 
 
 class Rule(ABC):
@@ -53,3 +55,12 @@ class Rule(ABC):
 
     def __str__(self) -> str:
         return self.describe()
+
+
+def with_notes(
+    decisions: pd.DataFrame, notes: np.ndarray, implausible: Bools, table: pd.DataFrame
+) -> pd.DataFrame:
+    """Add each patient's `note`. ``attrs`` count the `implausible` rows, and any skipped."""
+    noted = decisions.assign(note=pd.array(notes, dtype="str"))
+    noted.attrs = {"implausible": int(implausible.sum()), "skipped": table.attrs.get("skipped")}
+    return noted

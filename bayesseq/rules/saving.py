@@ -1,5 +1,6 @@
 """Adopted rules as versioned JSON."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,14 @@ from bayesseq.support.migrations import notes_with_topics
 __all__ = ["FORMAT", "FORMAT_VERSION", "parse", "read_json", "write_json"]
 
 FORMAT = "bayesseq-rule"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_json(path: PathLike, kind: str, content: BaseModel) -> None:
     """Save `content` under a header that gives the format's version and the `kind` of rule."""
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "kind": kind}
-    document = {**header, "content": content.model_dump(mode="json")}
+    saved = content.model_dump(mode="json")
+    document = {**header, "checksum": _checksum(saved), "content": saved}
     text = json.dumps(document, ensure_ascii=False, allow_nan=False)
     with replacing(path) as scratch:
         scratch.write_text(text + "\n", encoding="utf-8")
@@ -44,8 +46,21 @@ def read_json(path: PathLike) -> tuple[str, dict[str, Any]]:
         }:
             return kind, _from_version_1(old)
         case {"format": "bayesseq-rule", "kind": str(kind), "content": dict(content)}:
+            checked = "checksum" in document or document.get("format_version") != 2
+            if checked and document.get("checksum") != _checksum(content):
+                raise InputError(
+                    f"{path} was altered after it was saved, so its decisions may not be those "
+                    "that its figures describe. Restore it, or state cut-offs of your own as a "
+                    "practice."
+                )
             return kind, content
     raise InputError(f"{path} is not a protocol or rule saved by bayesseq.")
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    """It survives reformatting, such as another order of keys or 1 for 1.0."""
+    plain = json.loads(json.dumps(content), parse_int=float)
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()
 
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:

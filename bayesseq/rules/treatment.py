@@ -7,11 +7,11 @@ import pandas as pd
 from pydantic import BaseModel
 from scipy.special import ndtr, ndtri
 
-from bayesseq.cohort import TableSource, Trial, encode, read_table
+from bayesseq.cohort import TableSource, Trial, encode
 from bayesseq.cohort.reading.tables import column_if_present
 from bayesseq.evaluation.doubly_robust import net_benefit
 from bayesseq.evaluation.treatment import observed_performance, try_out
-from bayesseq.rules.rule import Rule
+from bayesseq.rules.rule import Rule, with_notes
 from bayesseq.rules.treatment_definition import MEASURES, TreatmentDefinition
 from bayesseq.rules.words.treatment import describe
 from bayesseq.support.arrays import Floats
@@ -87,21 +87,27 @@ class TreatmentRule(Rule, TreatmentDefinition):
             On the patients' index: `arm`; the `effect` of treatment less control, with
             `effect_lower` and `effect_upper`; and `prob_better`, the probability that treatment is
             better by more than `min_benefit`. A covariate that the rule `uses` must be filled in;
-            where another is blank or absent, all but the arm is blank.
+            where another is blank or absent, all but the arm is blank. A patient with an
+            implausible value gets no arm, and the `note` says why.
         """
         width = ndtri(tails(ci_prob)[1])
         self.convergence.warn()
-        table = read_table(patients, self.trial.covariates)
-        values = self.boundary.read(table)
-        arm = pd.array(self.arm_labels, dtype="str").take(self.boundary.act(values)[0])
-        effect, sd = self.curve.moments(self._with_unused(values, table))
+        table = self.intake.read(self.trial, patients, self.trial.covariates)
+        values = self._with_unused(self.boundary.read(table), table)
+        notes = self.intake.objections(self.columns, values)
+        chosen = np.where(notes == "", self.boundary.act(values)[0], -1)
+        # Where no arm is blank, plain integers and booleans will do.
+        arms = pd.Series(self.arm_values or self.arm_labels)
+        arms = arms.convert_dtypes(convert_string=False) if (chosen < 0).any() else arms
+        arm = arms.array.take(chosen, allow_fill=True)
+        effect, sd = self.curve.moments(np.where(chosen[:, None] < 0, np.nan, values))
         bounds = np.array([effect, effect - width * sd, effect + width * sd])
         effect, lower, upper = np.clip(bounds, -1, 1) if self.coding.binary else bounds
-        better = self.prob_better(bounds[0], sd).round(
-            4
-        )  # the approximation says nothing of the far tails
+        # The approximation says nothing of the far tails.
+        better = self.prob_better(bounds[0], sd).round(4)
         result = {"arm": arm, "effect": effect, "effect_lower": lower, "effect_upper": upper}
-        return pd.DataFrame({**result, "prob_better": better}, index=table.index)
+        decisions = pd.DataFrame({**result, "prob_better": better}, index=table.index)
+        return with_notes(decisions, notes, chosen < 0, table)
 
     def evaluate(
         self,
@@ -114,8 +120,8 @@ class TreatmentRule(Rule, TreatmentDefinition):
         """Estimate how the frozen rule performs in another trial of the same two arms.
 
         On the patients that the rule was learnt from, this flatters it: use `performance`.
-        Patients who lack the outcome, the arm or a covariate that the rule `uses` are left out,
-        with a warning. Other columns are needed only to estimate propensities.
+        Patients who lack the outcome, the arm or a plausible value of a covariate that the rule
+        `uses` are left out, with a warning. Other columns are needed only to estimate propensities.
 
         Parameters
         ----------
@@ -142,6 +148,7 @@ class TreatmentRule(Rule, TreatmentDefinition):
             patients,
             propensity,
             by,
+            self.intake,
         )
         return observed_performance(tried, self.evidence.constant_treats, by, tail)
 

@@ -7,6 +7,8 @@ import pandas as pd
 from pydantic import model_validator
 
 from bayesseq.cohort import Coding, Column, Trial
+from bayesseq.cohort.intake import Intake
+from bayesseq.cohort.reading.labels import Label
 from bayesseq.features.basis import Basis
 from bayesseq.rules.stages.boundary import Boundary, Vector
 from bayesseq.support.arrays import Floats
@@ -106,7 +108,9 @@ class TreatmentDefinition(Part):
 
     trial: Trial
     arm_labels: tuple[str, str]
+    arm_values: tuple[Label, ...] = ()
     coding: Coding
+    intake: Intake = Intake()
     boundary: Boundary
     curve: EffectCurve
     evidence: Evidence

@@ -12,11 +12,16 @@ from bayesseq.support.errors import InputError
 type PathLike = str | os.PathLike[str]
 
 
+def unfinished() -> str:
+    """A name for work in progress. It is not hidden: a killed process leaves it, data and all."""
+    return f"unfinished-{secrets.token_hex(4)}"
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block succeeds."""
     target = Path(path).resolve()
-    scratch = target.with_name(f".{target.stem}.{secrets.token_hex(4)}{target.suffix}")
+    scratch = target.with_name(f"{target.stem}.{unfinished()}{target.suffix}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield scratch

@@ -36,4 +36,4 @@ def _decimals(value: float, otherwise: int) -> int:
 
 def exactly(value: float) -> str:
     """Every digit of a cut-off or a coefficient, and no more."""
-    return np.format_float_positional(value + 0.0, trim="-").replace("-", "−")
+    return np.format_float_positional(value + 0.0, trim="-")

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bayesseq.cohort import Trial, TrialCohort
+from bayesseq.cohort.intake import Intake
 from bayesseq.posterior.draws import Arrays
 from bayesseq.posterior.fit import BaseFit
 from bayesseq.posterior.netcdf import patient_coordinate
@@ -94,6 +95,8 @@ class TrialFit(BaseFit[TrialCohort, TrialRegression]):
         return TreatmentRule(
             trial=self.trial.without_filters(),
             arm_labels=self.cohort.arm_labels,
+            arm_values=self.cohort.arm_values,
+            intake=Intake.of(self.cohort),
             coding=self.cohort.outcome.coding,
             boundary=boundary,
             curve=curve,

@@ -3,7 +3,7 @@
 from itertools import combinations
 from typing import Any
 
-from bayesseq.cohort import TableSource, Trial, arm_levels, read_table
+from bayesseq.cohort import TableSource, Trial, arm_levels
 from bayesseq.cohort.reading.labels import label_key
 from bayesseq.posterior.fitting import sampled_fit
 from bayesseq.support.errors import InputError
@@ -22,7 +22,7 @@ def fit_pairs(trial: Trial, data: TableSource, **options: Any) -> dict[tuple[str
         Fits by (treatment, control). The trial's own `control` and `treatment` keep their roles
         wherever they appear; otherwise the arm that sorts first is the control.
     """
-    table = read_table(data, (trial.outcome, trial.arm, *trial.columns))
+    table = trial.read(data)
     role = {
         label_key(a): r for a, r in ((trial.control, -1), (trial.treatment, 1)) if a is not None
     }

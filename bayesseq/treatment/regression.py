@@ -152,6 +152,7 @@ class TrialRegression(Regression[TrialCohort]):
         parts = self.features.parts
         description = {
             "arm_labels": self.cohort.arm_labels,
+            "arm_values": self.cohort.arm_values,
             "bases": {name: part.basis for name, part in parts.items()},
             "blocks": {name: part.blocks for name, part in parts.items()},
         }
@@ -173,6 +174,7 @@ class TrialRegression(Regression[TrialCohort]):
         cohort = TrialCohort(
             trial=trial,
             arm_labels=(control, treatment),
+            arm_values=tuple(described.get("arm_values", (control, treatment))),
             treated=saved.by_patient["treated"].astype(bool),
             propensity=None if trial.propensity in (None, "estimate") else propensity,
             **cohort_fields,

@@ -43,6 +43,7 @@ def test_a_local_rule_has_no_coefficients():
 def test_outliers_are_flagged_and_left_out_of_the_refit():
     study, cohort = bs.synthetic.prostate_study(), COHORT.set_axis(COHORT.index + 1000)
     cohort.loc[1005, "pcpt"] = 90
+    study = study.model_copy(update={"ranges": {"pcpt": (0, 100)}})
     check = outlier_check(
         plug_in(study, cohort, budget=2000), transform={"pcpt": "log", "mps2": "logit"}
     )

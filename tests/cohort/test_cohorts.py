@@ -31,6 +31,9 @@ def load(x=(0.1, 0.2, 0.3, 0.4), y=None, index=None, other=None, **keys):
         (["Y", " no", "TRUE", "0"], "binary", [1, 0, 1, 0]),
         (["abnormal", "normal", "-", "Normal"], "binary", [1, 0, NAN, 0]),
         (["+", "-", "?", "+"], "binary", [1, 0, NAN, 1]),
+        (["-", "1+", "2+", "-"], "categorical", [0, 1, 2, 0]),
+        (["N", "T", "+", "N"], "categorical", [1, 2, 0, 1]),
+        (["<50", ">=50", "<50", "<50"], "binary", [0, 1, 0, 0]),
         (["M", "F", "f", "NA"], "binary", [1, 0, 0, NAN]),
         (["normal", "absent", "present", "absent"], "categorical", [1, 0, 2, 0]),
         (["<50", "50-59", ">=60", "<50"], "categorical", [1, 0, 2, 1]),
@@ -56,8 +59,10 @@ def test_levels_do_not_depend_on_row_order(x):
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (["0.5", "<0.1", "2", "<0.1"], r"'<0.1' \(rows 'b', 'd'\)"),
-        (pd.Categorical(["0.5", "<0.1", "2", "3"]), "not plain numbers"),
+        (["0.5", "low", "2", "low"], r"'low' \(rows 'b', 'd'\)"),
+        (pd.Categorical(["0.5", "low", "2", "3"]), "not plain numbers"),
+        ([0.5, True, 2, 3], r"True \(row 'b'\)"),
+        ([0.5, pd.Timestamp("2024-03-01"), 2, 3], r"2024-03-01.*\(row 'b'\)"),
         (["5%", "10%", "20%", "5%"], "not plain numbers"),
         (["1", "2", "10²", "4"], "'10²'"),
         ([1, 2, np.inf, 4], r"infinite values: inf \(row 'c'\)"),
@@ -113,7 +118,7 @@ def test_missing_codes_apply_in_training_and_afterwards():
         ([2, 1, 1, 2], {"positive": 1}),
         (["0", "3.0", "1", "0"], {"positive": [1, 2, 3, 4]}),
         (["yes", "no", "no", "yes"], {"positive": False}),
-        (["low", "HIGH", "high", "medium"], {"positive": "High"}),
+        (["low", "HIGH", "high", "Low"], {"positive": "High"}),
         (["insignificant", *["significant"] * 2, "insignificant"], {"positive": "significant"}),
         (["low", "high", "high", "unknown"], {"positive": "high", "negative": ["low", "unknown"]}),
     ],
@@ -137,6 +142,7 @@ def test_outcomes(y, keys):
         ([1, 2, 2, 1], {"positive": [1, 2]}, "positive for all 4"),
         ([1, 2, 2, 1], {"positive": 3}, "never '3'"),
         (["cancer", "cancr", "clear", "clear"], {"positive": "cancer"}, r"'cancr' \(row 1\)"),
+        ([0, 1, 2, 0], {"positive": 1}, "'0', '2'.*`negative`"),
         (["yes", "no", "pending", "no"], {"positive": "yes"}, r"'pending' \(row 2\)"),
         ([0, 1, 2, 0], {"positive": 1, "negative": 0}, r"has 2 \(row 2\)"),
     ],
@@ -174,7 +180,7 @@ def test_where_picks_rows_before_patients_are_checked_for_repeats():
     other = {"id": ["a", "A ", "b", "b"], "visit": ["First", "second", "second", "first"]}
     cohort = load(other=other, id="id", where={"visit": "first"})
     assert cohort.rows.tolist() == [0, 3]
-    assert "Left out 2 of 4 rows: visit is not first." in cohort.notes
+    assert "Left out 2 of 4 rows: visit is not among the values in `where`." in cohort.notes
     with pytest.raises(InputError, match=r"repeats patients: 'a', 'A ', 'b'"):
         load(other=other, id="id")
     with pytest.raises(InputError, match="Did you mean 'second'"):

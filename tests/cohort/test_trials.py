@@ -66,7 +66,7 @@ def test_arms_may_be_implied(arms, keys):
         ({"arm": [0, 1, 0, 1, 0, None]}, {}, "By column: arm 1"),
         ({"p": 50}, ARMS | {"propensity": "p"}, "A propensity is"),
         ({"y": [1, 2] * 3}, ARMS, "`positive`"),
-        ({"y": ["1", "2", "3", "4", "<5", "6"]}, ARMS, "'<5'"),
+        ({"y": ["1", "2", "3", "4", "five", "6"]}, ARMS, "'five'"),
     ],
 )
 def test_an_unclear_trial_is_refused(columns, keys, message):

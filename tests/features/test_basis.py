@@ -52,7 +52,7 @@ def test_a_logarithm_or_a_wild_value_hardly_moves_the_scores():
     def scores(values):
         return Basis.fit(COLUMNS[:1], values, smooth=True).features(values)[:, 0]
 
-    np.testing.assert_allclose(scores(np.log(marker)), scores(marker), atol=0.05)
+    assert np.abs(scores(np.log(marker)) - scores(marker)).mean() < 0.02
     np.testing.assert_array_equal(scores(wild), scores(marker))
 
 
@@ -90,3 +90,10 @@ def test_a_design_gives_the_same_predictor_on_the_basis_terms():
         atol=1e-8,
     )
     assert len(set(rotated.names())) == len(coefficients)
+
+
+def test_no_knot_is_a_patients_own_value():
+    marker = table(n=400)[:, :1]
+    (scale,) = Basis.fit(COLUMNS[:1], marker, smooth=True).scales
+    assert len(scale.knots) == 17 and all(knot == float(f"{knot:.4g}") for knot in scale.knots)
+    assert not np.isin(scale.knots, marker).any()

@@ -125,7 +125,8 @@ def test_it_prints_saves_and_loads(tmp_path):
     assert bs.load(path) == today
     with pytest.raises(bs.InputError, match=r"fit\.performance"):
         _ = today.performance
-    path.write_text(path.read_text().replace('"column": 0', '"column": 7'))
+    unsigned = re.sub(r'3, ("kind": "protocol"), "checksum": "\w+"', r"2, \1", path.read_text())
+    path.write_text(unsigned.replace('"column": 0', '"column": 7'))
     with pytest.raises(bs.InputError, match="damaged"):
         bs.load(path)
 

@@ -235,6 +235,8 @@ def test_a_damaged_rule_is_refused(rule, tmp_path):
     rule.save(tmp_path / "rule.json")
     document = json.loads((tmp_path / "rule.json").read_text())
     document["content"]["boundary"]["slopes"].pop()
+    del document["checksum"]
+    document["format_version"] = 2
     (tmp_path / "rule.json").write_text(json.dumps(document))
     with pytest.raises(bs.InputError, match="damaged"):
         bs.load(tmp_path / "rule.json")

@@ -7,22 +7,16 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.cohort.outcomes.outcome import Coding, Outcome, Parameters
-from bayesseq.cohort.reading.labels import display, is_number, label_key, match_labels, sides
+from bayesseq.cohort.reading.labels import display, match_labels, sides
 from bayesseq.cohort.reading.levels import Levels, read_known_levels, read_levels
 from bayesseq.cohort.reading.tables import find_column
 from bayesseq.cohort.spec import Spec
 from bayesseq.support.arrays import Floats
 from bayesseq.support.errors import InputError
 from bayesseq.support.logistic import probability
-from bayesseq.support.messages import listing, name_cells, nearest, quoted
-from bayesseq.support.size_limits import MAX_LEVELS
+from bayesseq.support.messages import listing, name_cells, quoted
 
 __all__ = ["Binary"]
-
-# Outcomes that must not count as "no disease" merely because they are not listed as positive.
-_UNDECIDED = {"unknown", "unk", "pending", "not done", "nd", "indeterminate", "inconclusive"}
-_UNDECIDED |= {"equivocal", "lost", "lost to follow-up", "refused"}
-_UNDECIDED |= {"99", "999", "-9", "-99", "-999"}
 
 
 class Binary(Outcome):
@@ -106,22 +100,12 @@ def _stated(cells: pd.Series, found: Levels, spec: Spec) -> tuple[list[str], lis
     if spec.negative is not None:
         return positive, [display(label) for label in spec.negative]
     rest = [place for place, match in enumerate(matched) if match < 0]
-    if len(rest) > MAX_LEVELS:
+    if len(rest) > 1:
+        rarest = min(rest, key=np.bincount(found.codes[found.codes >= 0]).__getitem__)
         raise InputError(
-            f"The outcome {quoted(cells.name)} has {len(found.keys):,} different values. "
-            "Give a column that says who has the disease or event."
-        )
-    if len(rest) > 1 and (odd := [p for p in rest if _is_doubtful(found.keys[p], positive)]):
-        raise InputError(
-            f"The outcome {quoted(cells.name)} has {name_cells(cells, np.isin(found.codes, odd))}, "
-            "which may not mean that the patient is negative. Correct them, or list them under "
-            "`positive`, `negative` or `missing_codes`."
+            f"Beside `positive`, the outcome {quoted(cells.name)} has "
+            f"{listing([found.spellings[place] for place in rest])}; the rarest is "
+            f"{name_cells(cells, found.codes == rarest)}. List those that mean no disease or event "
+            "under `negative`, and those that mean it is not known under `missing_codes`."
         )
     return positive, [found.spellings[place] for place in rest]
-
-
-def _is_doubtful(key: str, positive: list[str]) -> bool:
-    """Whether an unlisted label looks undecided, or like a slip for a positive one."""
-    words = [label_key(label) for label in positive if not any(map(str.isdigit, label))]
-    slip = not is_number(key) and nearest(key, words, cutoff=0.8) is not None
-    return slip or key in _UNDECIDED

@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesseq.cohort.columns import read_numbers
+from bayesseq.cohort.columns import is_labelled, read_numbers
 from bayesseq.cohort.outcomes.outcome import Coding, Outcome, Parameters
 from bayesseq.cohort.reading.labels import display
 from bayesseq.cohort.reading.numbers import parse_numbers
 from bayesseq.cohort.reading.tables import find_column
 from bayesseq.cohort.spec import Spec
-from bayesseq.cohort.study import Trial
+from bayesseq.cohort.trial import Trial
 from bayesseq.support.arrays import Floats
 
 __all__ = ["Continuous"]
@@ -33,8 +33,9 @@ class Continuous(Outcome):
         if declared := spec.declared_kind(spec.outcome):
             measured = declared == "numeric"
         else:
-            values, _ = parse_numbers(find_column(table, spec.outcome), codes)
+            values = parse_numbers(cells := find_column(table, spec.outcome), codes).values
             measured = len(np.unique(values[~np.isnan(values)])) > 2
+            measured &= not is_labelled(cells, codes)
         return Coding(missing_codes=codes) if measured else None
 
     @classmethod

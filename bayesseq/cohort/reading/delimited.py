@@ -5,98 +5,75 @@ import io
 import re
 from collections.abc import Collection
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bayesseq.cohort.reading.layout import HEAD_ROWS, find_header, tidy, too_many_cells
-from bayesseq.cohort.reading.numbers import note_decimal_mark
-from bayesseq.cohort.reading.text import read_text
+from bayesseq.cohort.reading.layout import HEAD_ROWS, find_header, tidy
 from bayesseq.support import size_limits
-from bayesseq.support.arrays import Ints
 from bayesseq.support.errors import InputError
 from bayesseq.support.messages import LINE, name_rows
 
 # In a tie the first wins, so a lone column of "0,12" is not split at its commas.
-_DELIMITERS = "\t,;|"
-_HEAD_CHARACTERS = 2_000_000
+_SEPARATORS = "\t,;|"
 
 
-def read_delimited(path: Path, wanted: Collection[str]) -> pd.DataFrame:
+def read_delimited(text: str, wanted: Collection[str]) -> pd.DataFrame:
     """Read every cell as text, indexed by the line on which its row starts."""
-    text = read_text(path, size_limits.MAX_FILE_BYTES)
-    line_count = text.count("\n") + (not text.endswith("\n"))
-    size_limits.check_limit(
-        line_count - 1, size_limits.MAX_TABLE_ROWS, f"rows in {path}", "Split the file."
-    )
-    heads = {delimiter: _head(text, delimiter) for delimiter in _DELIMITERS}
-    headers = {delimiter: find_header(head, wanted) for delimiter, head in heads.items()}
-    delimiter = max(headers, key=lambda delimiter: headers[delimiter].score)
-    head, header = heads[delimiter], headers[delimiter]
-    if header.score == (0, 0):
-        raise InputError(f"{path} has no header row with the names of the columns.")
-    # One spare column takes a stray separator at the end of a row.
-    width = max(map(len, head)) + 1
-    size_limits.check_limit(
-        width - 1, size_limits.MAX_TABLE_COLUMNS, f"columns in {path}", "Leave some out."
-    )
-    grid = _parse(text, delimiter, width, path)
-    grid.index = _line_numbers(grid, line_count)
-    table = tidy(head[header.position], grid.iloc[header.position + 1 :], ragged=True)
-    mark = note_decimal_mark(table, delimiter)
-    if delimiter == "," and (",\n" in text or text.endswith(",")):
-        # "0,12,," under three names is a stray comma, or a decimal comma that shifted the row.
-        # Only a program that writes decimal points and ends every row so is taken on trust.
-        long = _row_lengths(text)[grid.index.get_indexer(table.index)] > len(head[header.position])
-        if long.any() and not (long.all() and mark == "."):
-            raise InputError(too_many_cells(name_rows(table.index[long])))
-    return table
+    size_limits.check_limit(text.count("\n") - 1, size_limits.MAX_TABLE_ROWS, "rows", "Split it.")
+    data = text.encode()
 
+    def rows(separator: str) -> "csv.Reader":  # type: ignore[name-defined]
+        lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")
+        return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
-def _head(text: str, delimiter: str) -> list[list[str]]:
-    lines = io.StringIO(text[:_HEAD_CHARACTERS])
-    rows: list[list[str]] = []
+    headers = {each: find_header(islice(rows(each), HEAD_ROWS), wanted) for each in _SEPARATORS}
+    separator = max(headers, key=lambda each: headers[each].score)
+    # pandas hides each row's length by padding it, and does not say which line it came from.
+    reader, header = rows(separator), headers[separator].checked()
+    lengths, ends = np.fromiter(((len(row), reader.line_num) for row in reader), (int, 2)).T
+    lines, width = pd.Index(np.append(1, ends[:-1] + 1), name=LINE), lengths[header]
+    size_limits.check_limit(lengths.max(), size_limits.MAX_TABLE_COLUMNS, "columns", "Remove some.")
     try:
-        for row in islice(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), HEAD_ROWS):
-            rows.append(row)
-    except csv.Error:
-        pass  # an enormous cell: this is the wrong delimiter, or the header came before it
-    return rows
-
-
-def _parse(text: str, delimiter: str, width: int, path: Path) -> pd.DataFrame:
-    try:
-        return pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=delimiter,
-            header=None,
-            names=range(width),
+        grid = pd.read_csv(
+            io.BytesIO(data),
+            sep=separator,
+            names=range(lengths.max()),
             dtype=str,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
-        )
+        ).set_axis(lines)
     except pd.errors.ParserError as error:
-        if long_row := re.search(r"fields in (line \d+)", str(error)):
-            raise InputError(too_many_cells(long_row[1])) from error
-        if open_quote := re.search(r"inside string starting at row (\d+)", str(error)):
-            line = int(open_quote[1]) + 1
-            raise InputError(f"{path}: a quote in line {line} is never closed.") from error
-        raise InputError(f"Cannot read {path} as a table: {error}") from error
+        raise InputError(f"A quote in line {lines[-1]} is never closed.") from error
+
+    # "0,12,," under three names is a stray comma, or a decimal comma that shifted the row. Only a
+    # program that writes decimal points and ends every row so is taken on trust.
+    body, long = grid.iloc[header + 1 :], lengths[header + 1 :] > width
+    if separator != "," or (long.all() and re.search(r"\d\.\d", text)):
+        long[:] = False
+    for _, cells in body.iloc[:, width:].items():
+        long |= (cells.str.strip() != "").to_numpy()
+    if long.any():
+        raise InputError(
+            f"There are more cells than the header has names in {name_rows(body.index[long])}. Put "
+            "quotes round values that hold the separator, such as decimal commas, remove stray "
+            "separators, and give every column a name (in R, write with row.names = FALSE)."
+        )
+    if '"' in text:
+        _refuse_swallowed(body, re.escape(separator), width)
+    table = tidy(grid.iloc[:, :width], header, wanted)
+    table.attrs["separator"] = separator
+    return table
 
 
-def _row_lengths(text: str) -> Ints:
-    """Count each row's cells, which pandas hides by padding."""
-    lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8")
-    try:
-        return np.fromiter(map(len, csv.reader(lines, skipinitialspace=True)), dtype=np.intp)
-    except csv.Error as error:
-        raise InputError(f"A cell is enormous ({error}). Is a quote left open?") from error
-
-
-def _line_numbers(grid: pd.DataFrame, line_count: int) -> pd.Index:
-    if len(grid) == line_count:
-        return pd.RangeIndex(1, line_count + 1, name=LINE)
-    heights = 1 + sum(cells.str.count("\n").to_numpy(dtype=int) for _, cells in grid.items())
-    return pd.Index(np.cumsum(heights) - heights + 1, name=LINE)
+def _refuse_swallowed(body: pd.DataFrame, separator: str, width: int) -> None:
+    """Quotes that stand alone, as ditto marks do, or that hold a whole row, hide patients."""
+    edge = f"[{separator}\n]"
+    for _, cells in body.items():
+        whole_row = cells.str.contains("\n") & (cells.str.count(separator) >= max(width - 1, 1))
+        if (hiding := whole_row | cells.str.fullmatch(f"(?s){edge}(?:.*{edge})?")).any():
+            raise InputError(
+                f"A quote in {name_rows(body.index[hiding])} takes in other cells or rows. If it "
+                "is a ditto mark, write the value out."
+            )

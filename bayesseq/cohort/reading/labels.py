@@ -13,16 +13,16 @@ MISSING = frozenset(
     | {"#n/a", "#null!"}  # Excel, SPSS
     | {f".{letter}" for letter in ascii_lowercase}  # Stata, SAS
 )
-# A dash is a blank, except among results such as "-", "+" and "++".
+# A dash is a blank, except among results such as "-", "+" and "2+".
 DASHES = frozenset({"-", "--", "–", "—"})
 
 # Interchangeable spellings of no and yes, with those of translated spreadsheets and REDCap.
-_NO = "0 no n false f negative neg - unchecked nein falsch non faux falso"
-_YES = "1 yes y true t positive pos + checked ja wahr oui vrai sí si verdadero"
+_NO = "0 no n false negative neg - unchecked nein falsch non faux falso"
+_YES = "1 yes y true positive pos + checked ja wahr oui vrai sí si verdadero"
 _TRUTH = dict.fromkeys(_NO.split(), 0) | dict.fromkeys(_YES.split(), 1)
 # Words that have a side, but that are not spellings of one another.
-_WITHOUT = "absent control benign healthy normal placebo sham untreated"
-_WITH = "present case malignant disease diseased abnormal treatment treated active intervention"
+_WITHOUT = "f absent control benign healthy normal placebo sham untreated"
+_WITH = "t present case malignant disease diseased abnormal treatment treated active intervention"
 _SIDE = _TRUTH | dict.fromkeys(_WITHOUT.split(), 0) | dict.fromkeys(_WITH.split(), 1)
 
 _NUMBER = re.compile(r"[+-]?(\d{1,15}([.,]\d*)?|[.,]\d+)(e[+-]?\d{1,2})?")
@@ -37,8 +37,12 @@ def _folded(text: str) -> str:
 
 @lru_cache(maxsize=2**15, typed=True)
 def name_key(name: object) -> str:
-    """Reduce a column's name to what survives re-saving: no case, spaces or their stand-ins."""
-    return re.sub(r"[ _]|(?<!\d)\.|\.(?!\d)", "", _folded(str(name)))
+    """Reduce a column's name to what survives re-saving: no case, spaces or their stand-ins.
+
+    Those between digits, and runs of underscores, tell apart such names as q1_1 and q11.
+    """
+    plain = re.sub(r"(?<=\d)[ _](?=\d)", ".", _folded(str(name)))
+    return re.sub(r" |(?<!_)_(?!_)|(?<!\d)\.|\.(?!\d)", "", plain)
 
 
 def label_key(label: object) -> str:

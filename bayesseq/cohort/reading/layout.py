@@ -2,22 +2,20 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bayesseq.cohort.reading.labels import name_key
-from bayesseq.cohort.reading.numbers import parse_numbers
+from bayesseq.cohort.reading.labels import MISSING, name_key
 from bayesseq.support.arrays import Bools
 from bayesseq.support.errors import InputError
-from bayesseq.support.messages import name_rows
+from bayesseq.support.messages import counted, name_rows
 
 HEAD_ROWS = 100
-_FOOTER_ROWS = 20
-_NOTE = re.compile(r"^[#*]|: |[^\W\d] [^\W\d]+ \S")  # a comment, a caption or three words
+_PROSE = r"^[#*`]|: |[^\W\d] [^\W\d]+ \S"  # a comment, a caption or three words
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt):?", re.IGNORECASE)
+_NUMBER = r"[<>≤≥=+\-− ]*[.,]?\d[\d.,]*"
 
 
 class Header(NamedTuple):
@@ -26,6 +24,12 @@ class Header(NamedTuple):
     score: tuple[int, int]  # wanted names found, then cells filled
     position: int
 
+    def checked(self) -> int:
+        """The position, unless every row was empty."""
+        if not any(self.score):
+            raise InputError("The table has no header row with the names of the columns.")
+        return self.position
+
 
 def find_header(head: Iterable[Sequence[object]], wanted: Collection[str]) -> Header:
     """Pick the first row with most wanted names or, failing that, about as wide as any."""
@@ -33,78 +37,85 @@ def find_header(head: Iterable[Sequence[object]], wanted: Collection[str]) -> He
     rows = [[key for cell in row if (key := name_key(cell))] for row in head] or [[]]
     scores = [(len(keys.intersection(row)), len(row)) for row in rows]
     best = max(scores)
-    if best[0] == 0:
-        best = next(score for score in scores if 2 * score[1] > best[1] or best[1] == 0)
+    best = next(s for s in scores if s[0] == best[0] and (2 * s[1] > best[1] or not best[1]))
     return Header(best, scores.index(best))
 
 
-def tidy(header: Sequence[object], body: pd.DataFrame, *, ragged: bool) -> pd.DataFrame:
-    """Name the columns of `body`, and leave out empty rows, repeated headers and any footer.
-
-    With `ragged`, cells beyond the header mean that a row's values have shifted.
-    """
-    names = [str(name).strip() for name in header]
-    if ragged:
-        _refuse_overflow(body.iloc[:, len(names) :])
-    body = body.iloc[:, : len(names)]
-    skipped = _rows_like(body, [""] * len(names)) | _rows_like(body, names)
-    table = body.loc[~skipped] if skipped.any() else body
-    table = _without_footer(table.set_axis(names, axis="columns"))
+def tidy(grid: pd.DataFrame, header: int, wanted: Collection[str]) -> pd.DataFrame:
+    """Name the columns, and keep the rows that could be patients; ``attrs`` count the others."""
+    names = [str(name).strip() for name in grid.iloc[header]]
+    text = grid.astype(str).apply(lambda cells: cells.str.strip())
+    filled, place = (text != "").to_numpy(), np.arange(len(grid))
+    read = np.isin([name_key(name) for name in names], [name_key(name) for name in wanted])
+    headers = text.isin({*names, ""}).all(axis="columns").to_numpy() & (filled.sum(axis=1) > 1)
+    repeats = headers.copy()
+    repeats[headers] = (text[headers] == names).all(axis="columns")
+    titles = filled.any(axis=1) & (place < header)
+    if (other := headers & ~repeats).any():
+        both = name_rows(grid.index[sorted([other.argmax(), header])])
+        raise InputError(f"There are two different headers, in {both}. Put all rows under one.")
+    if (above := _like_patients(text[titles], text.iloc[header + 1 :].head(HEAD_ROWS), read)).any():
+        raise InputError(
+            f"What is in {name_rows(grid.index[titles][above])} could be a patient, but is above "
+            f"the header ({name_rows(grid.index[[header]])}). Move it below, or remove it."
+        )
+    rows = np.flatnonzero(filled.any(axis=1) & (place > header) & ~repeats)
+    skipped = {"titles": titles, "a repeated header": repeats & (place > header)}
+    for kind, find in (("footnotes", _footnotes), ("totals", _total), ("units", _units)):
+        found = find(text.iloc[rows]) if len(rows) > 1 else np.zeros(len(rows), dtype=bool)
+        skipped[kind], rows = np.isin(place, rows[found]), rows[~found]
     # Spreadsheets pad a table with columns that have neither name nor content.
-    used = [bool(name) or not _is(table.iloc[:, j], "").all() for j, name in enumerate(names)]
-    return table.loc[:, used]
-
-
-def _without_footer(table: pd.DataFrame) -> pd.DataFrame:
-    """Leave out sentences set apart below the table, and a last row that adds up the others."""
-    tail = table.tail(_FOOTER_ROWS + 1)
-    filled = [[text for cell in row if (text := str(cell).strip())] for row in tail.to_numpy()]
-    is_note = [len(row) == 1 and _NOTE.search(row[0]) is not None for row in filled]
-    for last in range(len(tail) - 1):
-        set_apart = tail.index[last + 1] > tail.index[last] + 1
-        if set_apart and all(is_note[last + 1 :]) and table.shape[1] > 1:
-            table, filled = table.iloc[: last + 1 - len(tail)], filled[: last + 1]
-            break
-    if len(table) > 2 and _TOTAL.fullmatch(filled[-1][0]) and _adds_up(table):
-        return table.iloc[:-1]
+    used = filled[header] | filled[rows].any(axis=0)
+    table = grid.set_axis(names, axis="columns").iloc[rows, used]
+    if parts := [f"{k} ({name_rows(grid.index[at])})" for k, at in skipped.items() if at.any()]:
+        count = counted(int(np.sum(list(skipped.values()))), str(grid.index.name))
+        table.attrs["skipped"] = f"Skipped {count} without a patient: {'; '.join(parts)}."
     return table
 
 
-def _adds_up(table: pd.DataFrame) -> bool:
-    """Whether the last row holds sums; its label proves nothing, as an operation can be total."""
-    for _, cells in table.items():
-        with suppress(InputError):
-            values, _ = parse_numbers(cells)
-            above = values[:-1][~np.isnan(values[:-1])]
-            if np.count_nonzero(above) > 1 and np.isclose(values[-1], above.sum(), rtol=1e-3):
-                return True
-    return False
+def _numbers(text: pd.DataFrame) -> Bools:
+    return text.apply(lambda cells: cells.str.fullmatch(_NUMBER)).to_numpy(dtype=bool)
 
 
-def _is(cells: pd.Series, text: str) -> Bools:
-    return (cells.astype(str).str.strip() == text).to_numpy()
+def _like_patients(lines: pd.DataFrame, below: pd.DataFrame, read: Bools) -> Bools:
+    """Lines with a number in a column that is `read`, and full or no wordier than those below."""
+    words, usual = (each.map(lambda cell: cell.count(" ")).astype(int) for each in (lines, below))
+    alike = (words <= usual.max()).all(axis="columns") | (lines != "").all(axis="columns")
+    return _numbers(lines)[:, read].any(axis=1) & alike.to_numpy()
 
 
-def _rows_like(body: pd.DataFrame, cells: Sequence[str]) -> Bools:
-    """Mark the rows that equal `cells`, looking only at those still in question."""
-    found = np.ones(len(body), dtype=bool)
-    for position, text in enumerate(cells):
-        if not found.any():
+def _footnotes(text: pd.DataFrame) -> Bools:
+    """Last rows that are one cell of prose each, set apart and unlike the cells above them."""
+    filled = (text != "").to_numpy()
+    start = int(np.flatnonzero(filled.sum(axis=1) >= min(2, text.shape[1])).max(initial=0))
+    found = np.zeros(len(text), dtype=bool)
+    for at in range(len(text) - 1, max(start, len(text) - HEAD_ROWS), -1):
+        cells = text.iloc[:, filled[at].argmax()]
+        if not re.search(_PROSE, cell := cells.iloc[at]):
             break
-        found[found] = _is(body.iloc[:, position][found], text)
+        apart = text.index[at] > text.index[at - 1] + 1 or re.search(r"^\W|: ", cell)
+        found[at:] |= bool(apart) and not cells.iloc[:at].str.contains(_PROSE).any()
     return found
 
 
-def _refuse_overflow(beyond: pd.DataFrame) -> None:
-    filled = ~_rows_like(beyond, [""] * beyond.shape[1])
-    if filled.any():
-        raise InputError(too_many_cells(name_rows(beyond.index[filled])))
+def _total(text: pd.DataFrame) -> Bools:
+    """A last row that says it is a total, and adds up: an operation can be total too."""
+    last = np.arange(len(text)) == len(text) - 1
+    if not _TOTAL.fullmatch(next(filter(None, text.iloc[-1]))):
+        return last & False
+    values = text.apply(lambda cells: pd.to_numeric(cells.str.replace(",", "."), errors="coerce"))
+    sums = np.isclose(values.iloc[-1], values.iloc[:-1].sum(), rtol=1e-3)
+    return last & (sums & ((values.iloc[:-1].abs() > 0).sum() > 2)).any()
 
 
-def too_many_cells(rows: str) -> str:
-    """Explain rows that are longer than the header."""
-    return (
-        f"There are more cells than the header has names in {rows}. Put quotes round values "
-        "that hold the separator, such as decimal commas, remove stray separators, "
-        "and give every column a name (in R, write with row.names = FALSE)."
-    )
+def _units(text: pd.DataFrame) -> Bools:
+    """A first row that has units over columns of numbers, and nothing that a patient has."""
+    first, numbers = text.iloc[0], _numbers(text.head(HEAD_ROWS))
+    words = ~first.str.lower().isin(MISSING | {"-"}).to_numpy()
+    marked = first.str.contains(r"^[(\[]|[%/°]").to_numpy()
+    over_numbers = words & numbers[1:].any(axis=0)
+    is_units = marked[over_numbers].any() or first[over_numbers].nunique() > 1
+    dashes = (first == "-").to_numpy()  # for "no unit"
+    is_units |= dashes.sum() > 1 and not words.any() and numbers[1:, dashes].any(axis=0).all()
+    is_units &= not numbers[0].any() and not (words & ~over_numbers & ~marked).any()
+    return (np.arange(len(text)) == 0) & is_units

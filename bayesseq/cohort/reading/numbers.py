@@ -1,7 +1,9 @@
-"""Numbers as people write them: 0.5, 0,5, 1,234.5, 1 234,5."""
+"""Numbers as people write them: 0.5, 0,5, 1,234.5, 1 234,5, <0.1."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,134 +15,100 @@ from bayesseq.support.arrays import Bools, Floats
 from bayesseq.support.errors import InputError
 from bayesseq.support.messages import name_cells, quoted
 
-# `table.attrs[_DECIMAL]` is the file's decimal mark, or _UNSURE where either is plausible.
-_DECIMAL, _UNSURE = "decimal", "?"
-_SAMPLED_CELLS = 50_000
 # The minus sign and full-width forms. Unicode normalisation would also turn 10² into 102.
-_TO_ASCII = {ord("−"): "-"} | {0xFEE0 + ord(plain): plain for plain in "0123456789.,+-"}
-_NUMBER_TYPES = (float, int, np.number, np.bool_, Decimal)
-
+_TO_ASCII = {ord("−"): "-"} | {0xFEE0 + ord(plain): plain for plain in "0123456789.,+-<>"}
 _SPACES = "[ \u00a0\u202f\u2009'’]"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1.234 is about one, or about a thousand
+_BEYOND = 1e-6  # of a limit: how far past it a result such as <0.1 is placed
+
+
+class Numbers(NamedTuple):
+    """A column as numbers."""
+
+    values: Floats  # NaN where a cell is missing or is not a number
+    words: Bools  # where it is neither
+    beyond: Floats  # -1 for a result below a limit, 1 for one above, and otherwise 0
 
 
 def _pattern(point: str, group: str) -> str:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:(?:[{group}]|{_SPACES})\d{{3}})+)"
-    return rf"[+-]?(?:{whole}(?:[{point}]\d*)?|[{point}]\d+)(?:e[+-]?\d+)?"
+    return rf"[+-]?(?:{whole}(?:[{point}]\d*)?|[{point}]\d+)(?:e[+-]?\d+)?|[+-]?inf(?:inity)?"
 
 
-_WITH_POINT, _WITH_COMMA = _pattern(".", ","), _pattern(",", ".")
-
-
-def _matches(text: pd.Series, pattern: str) -> Bools:
-    return text.str.fullmatch(pattern).to_numpy(dtype=bool, na_value=False)
-
-
-def _marks(point: Bools, comma: Bools) -> set[str]:
-    return {mark for mark, only in [(".", point & ~comma), (",", comma & ~point)] if only.any()}
-
-
-def note_decimal_mark(table: pd.DataFrame, delimiter: str | None = None) -> str | None:
-    """Record and return how a file's text cells write decimals, which settles 1.234."""
-    sample = table.head(_SAMPLED_CELLS // table.shape[1] + 1).to_numpy().ravel()
-    text = pd.Series([cell.strip() for cell in sample if isinstance(cell, str)], dtype=str)
-    marks = _marks(_matches(text, _WITH_POINT), _matches(text, _WITH_COMMA))
-    if len(marks) == 1:
-        table.attrs[_DECIMAL] = marks.pop()
-    elif delimiter == ";" or (marks and delimiter != ","):
-        table.attrs[_DECIMAL] = _UNSURE
-    return table.attrs.get(_DECIMAL)
-
-
-def parse_numbers(cells: pd.Series, missing_codes: Collection[str] = ()) -> tuple[Floats, Bools]:
-    """Read a column as numbers.
-
-    Returns
-    -------
-    values : ndarray
-        NaN where a cell is missing or is not a number.
-    words : ndarray of bool
-        Where a cell is neither a number nor missing.
-    """
-    blanks = [*MISSING, *DASHES, *missing_codes]
-    if cells.dtype.kind in "biuf":
-        values, words = _widened(cells), np.zeros(len(cells), dtype=bool)
-    elif cells.dtype == object or isinstance(cells.dtype, pd.CategoricalDtype):
-        values, words = _from_mixture(cells.astype(object), blanks)
+def parse_numbers(cells: pd.Series, missing_codes: Collection[str] = ()) -> Numbers:
+    """Read a column as numbers. Booleans and dates are words."""
+    typed = np.full(len(cells), cells.dtype.kind in "iuf")
+    if cells.dtype == object or isinstance(cells.dtype, pd.CategoricalDtype):
+        # A spreadsheet's true numbers are not subject to its text cells' decimal mark.
+        typed[:] = [isinstance(c, float | np.number | Decimal) or type(c) is int for c in cells]
+    found = Numbers(np.empty(len(cells)), np.zeros(len(cells), dtype=bool), np.zeros(len(cells)))
+    if str(cells.dtype).lower() in ("float32", "float[pyarrow]"):
+        # Through the shortest decimal, so that a single-precision 0.1 is a CSV's 0.1.
+        found.values[:] = _cast(pa.array(cells).cast(pa.string()))
     else:
-        values, words = _from_text(cells, blanks)
-    if codes := [
-        float(code) for code in missing_codes if is_number(code) or code in ("inf", "-inf")
-    ]:
-        values = np.where(np.isin(values, codes), np.nan, values)
-    if (infinite := np.isinf(values)).any():
+        found.values[typed] = cells[typed].to_numpy(dtype=float, na_value=np.nan)
+    if not typed.all():
+        parts = _from_text(cells[~typed], [*MISSING, *DASHES, *missing_codes])
+        found.values[~typed], found.words[~typed], found.beyond[~typed] = parts
+    codes = [float(code) for code in missing_codes if is_number(code) or code in ("inf", "-inf")]
+    found.values[np.isin(found.values, codes)] = np.nan
+    if (infinite := np.isinf(found.values)).any():
         raise InputError(
             f"Column {quoted(cells.name)} has infinite values: {name_cells(cells, infinite)}. "
             "Replace them with numbers, or leave them blank."
         )
-    return values, words
+    return found
 
 
-def _widened(cells: pd.Series) -> Floats:
-    if getattr(cells.dtype, "itemsize", 8) == 4 and cells.dtype.kind == "f":
-        # Through the shortest decimal, so that Stata's single-precision 0.1 is a CSV's 0.1.
-        return _cast(pa.array(cells).cast(pa.string()))
-    return cells.to_numpy(dtype=np.float64, na_value=np.nan)
+def limit_signs(text: pd.Series) -> Floats:
+    """1 for a cell such as >100, -1 for one such as <0.1, and 0 for any other."""
+    return 1.0 * text.str.match("[>≥]").to_numpy() - text.str.match("[<≤]").to_numpy()
 
 
 def _cast(text: pa.Array) -> Floats:
     return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-def _from_mixture(cells: pd.Series, blanks: list[str]) -> tuple[Floats, Bools]:
-    """A spreadsheet's true numbers are not subject to its text cells' decimal mark."""
-    typed = np.array([isinstance(cell, _NUMBER_TYPES) for cell in cells], dtype=bool)
-    values, words = np.empty(len(cells)), np.zeros(len(cells), dtype=bool)
-    values[typed] = cells.to_numpy()[typed]
-    values[~typed], words[~typed] = _from_text(cells.loc[~typed], blanks)
-    return values, words
-
-
-def _from_text(cells: pd.Series, blanks: list[str]) -> tuple[Floats, Bools]:
-    text = cells.astype(str)
-    if cells.attrs.get(_DECIMAL, ".") == ".":
-        try:  # a clean column needs no patterns
-            clean = pa.array(text)
-            absent = pc.is_in(clean, pa.array([*blanks, *map(str.upper, blanks)]))
-            return _cast(pc.if_else(absent, None, clean)), np.zeros(len(text), dtype=bool)
-        except pa.ArrowInvalid:
-            pass
+def _from_text(cells: pd.Series, blanks: list[str]) -> tuple[Floats, Bools | bool, Floats | int]:
+    text, stated = cells.astype(str), cells.attrs.get("decimal")
+    separator = cells.attrs.get("separator", ",")
+    if stated == "." or (not stated and separator == ","):
+        with suppress(pa.ArrowInvalid):  # a clean column needs no patterns
+            absent = pc.is_in(clean := pa.array(text), pa.array(blanks))
+            return _cast(pc.if_else(absent, None, clean)), False, 0
     text = text.fillna("").str.strip().str.lower()
-    if not text.str.isascii().all():
-        text = text.str.translate(_TO_ASCII)
-    blank = text.isin(blanks).to_numpy()
-    point, comma = _matches(text, _WITH_POINT) & ~blank, _matches(text, _WITH_COMMA) & ~blank
-    use_comma = comma & ~point
-    if (either := _matches(text, _EITHER) & ~blank).any():
-        use_comma |= either & (_settle(cells, either, _marks(point, comma)) == ",")
-    pointed = text.str.replace(",", "", regex=False)
-    if use_comma.any():
-        swapped = text.str.replace(".", "", regex=False).str.replace(",", ".", regex=False)
-        pointed = pointed.mask(use_comma, swapped)
-    number = point | comma | (_matches(text, r"[+-]?inf(?:inity)?") & ~blank)
-    plain = pointed.str.replace(_SPACES, "", regex=True).where(number)
-    return _cast(pa.array(plain)), ~(number | blank)
-
-
-def _settle(cells: pd.Series, either: Bools, in_column: set[str]) -> str:
-    """Choose the decimal mark of cells like 1.234 from the column, else from the file."""
-    in_file = cells.attrs.get(_DECIMAL)
-    written = {
-        mark for mark in ".," if cells[either].astype(str).str.contains(mark, regex=False).any()
-    }
-    if in_column == {"."} or (in_column == {","} and (written == {","} or in_file == ",")):
-        return next(iter(in_column))
-    if not in_column and in_file in (".", ","):
-        return in_file
-    if written == {"."} and in_file is None:
-        return "."
-    raise InputError(
-        f"Column {quoted(cells.name)} has {name_cells(cells, either)}, where the mark could be a "
-        "decimal mark or a thousands separator. Save the file as xlsx, or as comma-separated "
-        "text with decimal points and no thousands separators."
+    text = text if text.str.isascii().all() else text.str.translate(_TO_ASCII)
+    filled = ~text.isin(blanks).to_numpy()
+    beyond = limit_signs(text)
+    text = text.str.replace(r"^(?:[<>]=?|[≤≥]) *", "", regex=True)
+    point, comma, either = (
+        text.str.fullmatch(f"(?:{pattern})").to_numpy() & filled
+        for pattern in (_pattern(".", ","), _pattern(",", "."), _EITHER)
     )
+    marks = {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+    marks |= _implied_marks(text, either, marks, separator)
+    if either.any() and not stated and len(marks) != 1:
+        raise InputError(
+            f"Column {quoted(cells.name)} has {name_cells(cells, either)}, where the mark could be "
+            'a decimal mark or a thousands separator. Give the file\'s `decimal`, "." or ",".'
+        )
+    swap = comma & (~point | (either & ({stated} if stated else marks).issuperset(",")))
+    swapped = text.str.replace(".", "", regex=False).str.replace(",", ".", regex=False)
+    plain = text.str.replace(",", "", regex=False).mask(swap, swapped).where(point | comma)
+    values = _cast(pa.array(plain.str.replace(_SPACES, "", regex=True)))
+    beyond *= np.isfinite(values)
+    values = values + _BEYOND * beyond * np.abs(np.nan_to_num(values + (values == 0)))
+    return values, filled & ~(point | comma), beyond
+
+
+def _implied_marks(text: pd.Series, either: Bools, shown: set[str], separator: str) -> set[str]:
+    """What cells such as 1.234 themselves say of the decimal mark, beside the marks `shown`."""
+    written = {mark for mark in ".," if text[either].str.contains(mark, regex=False).any()}
+    hundreds = int(text.str.fullmatch(r"\d{3}").sum()) if written else 0
+    if "." in written and (separator == "," or (separator != ";" and "," in shown)):
+        return {"."}
+    if (
+        not shown and min(hundreds, int(either.sum())) >= 3
+    ):  # thousands, among hundreds with no decimals
+        return {"." if mark == "," else "," for mark in written}
+    return written - {","} if separator in "\t|" and not hundreds else set()

@@ -1,132 +1,141 @@
 """The one reader of tables, and the lookup of their columns."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Collection, Iterable
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
+from typing import Any, Protocol
 
 import pandas as pd
 
 from bayesseq.cohort.reading.delimited import read_delimited
-from bayesseq.cohort.reading.labels import name_key
+from bayesseq.cohort.reading.labels import label_key, name_key
 from bayesseq.cohort.reading.layout import HEAD_ROWS, find_header, tidy
-from bayesseq.cohort.reading.numbers import note_decimal_mark
-from bayesseq.cohort.reading.text import check_size
+from bayesseq.cohort.reading.text import read_text, reading
 from bayesseq.support import size_limits
 from bayesseq.support.errors import InputError
 from bayesseq.support.files import PathLike
 from bayesseq.support.messages import LINE, ROW, listing, quoted, suggest
 
-type TableSource = pd.DataFrame | PathLike
+_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_STATISTICAL = {
+    ".sav": "sav",
+    ".zsav": "sav",
+    ".dta": "dta",
+    ".sas7bdat": "sas7bdat",
+    ".xpt": "xport",
+}
 
-_XPORT_ZERO = 16.0**-65  # what pandas makes of a zero in a SAS transport file
+
+@dataclass(frozen=True)
+class File:
+    """A path, with what settles an ambiguous file: its `encoding`, `decimal` mark or `sheet`."""
+
+    path: PathLike
+    _: KW_ONLY
+    encoding: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f'decimal is "." or ",", not {quoted(self.decimal)}.')
+
+
+class ArrowStream(Protocol):
+    """A table of polars, DuckDB, pyarrow or the like."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+type TableSource = pd.DataFrame | PathLike | File | ArrowStream
+
+
+def read_table(source: TableSource, wanted: Iterable[str] = ()) -> pd.DataFrame:
+    """Return the table in a file, or a DataFrame as it is.
+
+    The `wanted` names tell the header from a title, and one sheet from another. A file's rows are
+    indexed by their numbers, and text stays text, so that an identifier keeps its zeros.
+    """
+    if isinstance(source, pd.DataFrame):
+        table = source
+    elif isinstance(source, str | os.PathLike | File):
+        table = _read_file(source if isinstance(source, File) else File(source), tuple(wanted))
+    elif hasattr(source, "__arrow_c_stream__"):
+        table = pd.DataFrame.from_arrow(source)
+    else:
+        raise InputError(f"The data must be a DataFrame or a path, not {type(source).__name__}.")
+    size_limits.check_limit(len(table), size_limits.MAX_TABLE_ROWS, "rows", "Split the table.")
+    return table
+
+
+def _read_file(file: File, wanted: Collection[str]) -> pd.DataFrame:
+    path, limit = Path(file.path).expanduser(), size_limits.MAX_FILE_BYTES
+    suffix = path.suffix.lower()
+    with reading(path, size_limits.MAX_WORKBOOK_BYTES if suffix in _WORKBOOKS else limit):
+        if suffix in _WORKBOOKS:
+            table = _read_workbook(path, file.sheet, wanted)
+        elif suffix in (".parquet", ".pq"):
+            table = _numbered(_read_parquet(path))
+        elif suffix in _STATISTICAL:
+            table = _numbered(_read_statistical(path, file.encoding, wanted))
+        else:
+            table = read_delimited(read_text(path, limit, file.encoding), wanted)
+    table.attrs["decimal"] = file.decimal
+    return table
+
+
+def _numbered(table: pd.DataFrame) -> pd.DataFrame:
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1, name=ROW))
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
     from pyarrow.parquet import read_metadata
 
     rows = read_metadata(path).num_rows
-    size_limits.check_limit(rows, size_limits.MAX_TABLE_ROWS, f"rows in {path}", "Split the file.")
+    size_limits.check_limit(rows, size_limits.MAX_TABLE_ROWS, "rows", "Split the file.")
     table = pd.read_parquet(path)
     return table.reset_index(allow_duplicates=True) if any(table.index.names) else table
 
 
-def _read_xport(path: Path) -> pd.DataFrame:
-    return pd.read_sas(path, format="xport", encoding="utf-8").replace(_XPORT_ZERO, 0.0)
+def _read_statistical(path: Path, encoding: str | None, wanted: Collection[str]) -> pd.DataFrame:
+    """The codes, with their labels in ``attrs``."""
+    import pyreadstat
 
-
-_WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
-_TYPED_FORMATS: dict[str, Callable[[Path], pd.DataFrame]] = {
-    ".parquet": _read_parquet,
-    ".pq": _read_parquet,
-    ".dta": partial(pd.read_stata, order_categoricals=False),  # labels need not be in order
-    ".sav": pd.read_spss,
-    ".zsav": pd.read_spss,
-    ".sas7bdat": partial(pd.read_sas, format="sas7bdat", encoding="infer"),
-    ".xpt": _read_xport,
-}
-
-
-def read_table(source: TableSource, wanted: Iterable[str] = ()) -> pd.DataFrame:
-    """Return the table in a file, or a DataFrame as it is.
-
-    Parameters
-    ----------
-    source : DataFrame or path
-        CSV, TSV, xlsx, Parquet, Stata, SPSS or SAS.
-    wanted : iterable of str
-        Names to look for, which tell the header from a title and one sheet from another.
-        They need not be present.
-
-    Returns
-    -------
-    DataFrame
-        From a file, indexed by line or row number. The cells of a text file stay text, so
-        that an identifier keeps its zeros; `encode` turns them into numbers.
-    """
-    if isinstance(source, pd.DataFrame):
-        table = source
-    elif isinstance(source, str | os.PathLike):
-        table = _read_file(Path(source).expanduser(), tuple(wanted))
-    else:
-        raise InputError(
-            f"The data must be a pandas DataFrame or a path, not {type(source).__name__}."
-        )
-    size_limits.check_limit(len(table), size_limits.MAX_TABLE_ROWS, "rows", "Split the table.")
+    read = getattr(pyreadstat, f"read_{_STATISTICAL[path.suffix.lower()]}")
+    table, about = read(path, encoding=encoding)
+    single = [name for name, kind in about.readstat_variable_types.items() if kind == "float"]
+    table = table.astype(dict.fromkeys(single, "float32"))
+    table.attrs["value_labels"] = {
+        name_key(name): {label_key(code): label for code, label in labels.items()}
+        for name, labels in about.variable_value_labels.items()
+        if not wanted or name_key(name) in map(name_key, wanted)
+    }
     return table
 
 
-def _read_file(path: Path, wanted: Collection[str]) -> pd.DataFrame:
-    suffix = path.suffix.lower()
-    if suffix in _WORKBOOKS:
-        check_size(path, size_limits.MAX_WORKBOOK_BYTES)
-        return _read_workbook(path, wanted)
-    if suffix in _TYPED_FORMATS:
-        check_size(path, size_limits.MAX_FILE_BYTES)
-        with _reading(path):
-            table = _TYPED_FORMATS[suffix](path)
-        return table.set_axis(pd.RangeIndex(1, len(table) + 1, name=ROW))
-    return read_delimited(path, wanted)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    """Turn whatever a format's library raises about a damaged file into an InputError."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except ImportError as error:
-        raise InputError(f"Cannot read {path}: {error} Or save it as CSV or xlsx.") from error
-    except Exception as error:
+def _read_workbook(path: Path, sheet: str | None, wanted: Collection[str]) -> pd.DataFrame:
+    with pd.ExcelFile(path, engine="calamine") as book:
+        sheets = [s.name for s in book.book.sheets_metadata if s.visible == type(s.visible).Visible]
+        sheets = [name for name in sheets if name in book.sheet_names]
+        if sheet is not None:
+            sheets = [name for name in book.sheet_names if name_key(name) == name_key(sheet)]
+            if not sheets:
+                raise InputError(
+                    f"sheet: there is no {sheet!r}. {suggest(str(sheet), book.sheet_names)}"
+                )
+        grids = pd.read_excel(book, sheets, header=None, dtype=object, na_filter=False)
+    headers = {k: find_header(v.head(HEAD_ROWS).to_numpy(), wanted) for k, v in grids.items()}
+    merit = {name: (score[0], score[1] > 0) for name, (score, _) in headers.items()}
+    first, *others = (name for name in merit if merit[name] == max(merit.values()))
+    header = headers[first].checked()
+    if others and (merit[first][0] or not wanted):
         raise InputError(
-            f"Cannot read {path} as a {path.suffix} file ({str(error).strip()}). "
-            "Check its extension, or save it again, without a password."
-        ) from error
-
-
-def _read_workbook(path: Path, wanted: Collection[str]) -> pd.DataFrame:
-    with _reading(path), pd.ExcelFile(path) as book:
-        cells = partial(pd.read_excel, book, header=None, dtype=object, na_filter=False)
-        headers = {
-            sheet: find_header(cells(sheet, nrows=HEAD_ROWS).to_numpy().tolist(), wanted)
-            for sheet in book.sheet_names
-        }
-        merit = {sheet: (h.score[0], h.score[1] > 0) for sheet, h in headers.items()}
-        best = [sheet for sheet in merit if merit[sheet] == max(merit.values())]
-        if not merit[best[0]][1]:
-            raise InputError(f"{path} has no header row with the names of the columns.")
-        if len(best) > 1 and (merit[best[0]][0] or not wanted):
-            raise InputError(
-                f"{path} has several sheets that could be the table: {listing(best)}. "
-                "Save the one you mean as a file of its own."
-            )
-        grid = cells(best[0])
-    grid.index = pd.RangeIndex(1, len(grid) + 1, name=ROW)
-    position = headers[best[0]].position
-    table = tidy(grid.iloc[position].tolist(), grid.iloc[position + 1 :], ragged=False)
-    note_decimal_mark(table)
+            f"{path} has several sheets that could be the table: {listing([first, *others])}. "
+            "Say which with `sheet`."
+        )
+    table = tidy(_numbered(grids[first].fillna("")), header, wanted)
+    table.attrs["separator"] = "cells"
     return table
 
 

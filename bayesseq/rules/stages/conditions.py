@@ -99,6 +99,9 @@ class CutoffStage(Stage):
     def used(self) -> list[int]:
         return sorted({part.column for part in self.parts})
 
+    def landmarks(self, column: int) -> list[float]:
+        return [part.value for part in self.parts if part.column == column]
+
     @property
     def rest(self) -> int:
         return self.otherwise

@@ -89,6 +89,9 @@ class RiskStage(BandedStage):
             own[at : at + 1] == tuple(columns[at : at + 1]) != () for at in self.used
         )
 
+    def landmarks(self, column: int) -> Iterable[float]:
+        return self.score.basis.scales[column].knots if column in self.used else ()
+
     @property
     def usual_ranges(self) -> list[tuple[float, float]]:
         return [

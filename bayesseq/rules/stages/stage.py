@@ -1,7 +1,7 @@
 """What every kind of stage provides. A rule's words derive from its stages' regions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 from bayesseq.cohort import Column
@@ -90,6 +90,10 @@ class Stage(Part, ABC):
     def items(self, columns: Sequence[Column]) -> list[Item]:
         """The sum that its regions call "the score", if they do."""
         return []
+
+    def landmarks(self, column: int) -> Iterable[float]:
+        """Values of a numeric column, between any two of which its effect does not turn."""
+        return ()
 
     @property
     def rest(self) -> int | None:

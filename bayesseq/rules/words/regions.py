@@ -30,7 +30,7 @@ def formula(items: Sequence[Item]) -> str:
     for column, level, points in items:
         size = exactly(abs(points))
         term = f"{size} (if {column} is {level})" if level else f"{size} × {column}"
-        terms.append(("− " if points < 0 else "+ ") + term.removeprefix("1 × "))
+        terms.append(("- " if points < 0 else "+ ") + term.removeprefix("1 × "))
     return " ".join(terms).removeprefix("+ ")
 
 

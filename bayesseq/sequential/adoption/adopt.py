@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesseq.cohort.goals import Target
+from bayesseq.cohort.intake import Intake
 from bayesseq.cohort.study import BEST_ORDER
 from bayesseq.dual import FPR, REACH, TPR
 from bayesseq.evaluation.paths import REFER, RULE_OUT, Paths
@@ -73,6 +74,7 @@ def _definition(
         study=pathway.study.without_filters(),
         columns=tuple(risk.cohort.columns[at] for at in pathway.positions),
         coding=risk.cohort.outcome.coding,
+        intake=Intake.of(risk.cohort),
         stages=stages,
         request=request,
         counts=counts_among(risk, rule.held_out.action == REFER),

@@ -18,12 +18,12 @@ from bayesseq.sequential.adoption.learner import round_cuts
 from bayesseq.sequential.pathway import Pathway
 from bayesseq.sequential.risk import RiskDraws
 from bayesseq.support.arrays import Bools, Floats
+from bayesseq.support.disclosure import pooled
 from bayesseq.support.messages import counted, listing, quoted
 from bayesseq.support.notes import Note
 
 __all__ = ["counts_among", "subgroup_notes", "subgroups"]
 
-_FEWEST_PATIENTS = 5  # a smaller group's counts could give a patient's outcome away
 _FAR = 0.1  # beyond the allowance of lapses
 _CREDIBLE = 0.1  # the chance that a group only just that far would look so far
 _FALSE_ALARM = 0.05  # the most that a cohort risks of a name when every group meets the target
@@ -54,9 +54,10 @@ def subgroups(pathway: Pathway, held_out: Paths) -> tuple[Subgroup, ...]:
     decided_first = (held_out.step == 0) & (held_out.action != safe_action(target))
     for at in chain(*(study.step_columns[:-1] or study.step_columns)):
         column = risk.cohort.columns[pathway.positions[at]]
-        for name, members in _groups(column, pathway.subsets.values[:, pathway.positions[at]]):
-            if members.sum() < _FEWEST_PATIENTS * len(risk.tables):
-                continue
+        groups = list(_groups(column, pathway.subsets.values[:, pathway.positions[at]]))
+        for joined in pooled([members.sum() / len(risk.tables) for _, members in groups]):
+            name = " or ".join(groups[each][0] for each in joined)
+            members = np.any([groups[each][1] for each in joined], axis=0)
             patients, sick = (round(w.sum() / len(risk.tables)) for w in (members, members & cases))
             floor = study.floors.get(at)
             found.append(

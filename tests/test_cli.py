@@ -26,7 +26,7 @@ link = "linear"
 draws = 500
 seed = 1
 """
-OUTPUTS = ["protocol.json", "report.html", "results.nc"]
+OUTPUTS = ["calculator.html", "protocol.json", "report.html", "results.nc"]
 
 
 @pytest.fixture
@@ -78,7 +78,8 @@ def test_the_demo_is_synthetic_and_leaves_a_study_to_run(cli, sampled, tmp_path)
     assert {"front", "performance", "comparison"} <= set(bs.load(tmp_path / "results.nc").saved)
     assert "80% interval" in (tmp_path / "report.html").read_text(encoding="utf-8")
     file = read_study_file(tmp_path / "synthetic-study.toml")
-    assert (file.spec, file.budget) == (bs.synthetic.prostate_study(), 2000)
+    assert (file.spec.steps, file.budget) == (bs.synthetic.prostate_study().steps, 2000)
+    assert file.spec.name_of_level("mri", "1") == "positive"
 
 
 @pytest.mark.parametrize(
@@ -280,6 +281,39 @@ def test_evaluate_prints_a_summary_or_csv(cli, protocol, cohort):
     table = read_csv(cli("evaluate", protocol, cohort, "--csv", "--prevalence", 0.2)[1])
     expected = bs.load(protocol).evaluate(cohort, prevalence=0.2).table
     assert table["ppv"].tolist() == pytest.approx(expected["ppv"].tolist())
+
+
+PRACTICE = """
+[practice]
+name = "MRI for all"
+steps = { PCPT = "skip", MPS2 = "skip", MRI = { refer = { mri = 1 } } }
+"""
+
+
+def test_a_run_compares_with_practice_in_other_patients(cli, sampled, cohort, tmp_path):
+    (study := tmp_path / "study.toml").write_text(STUDY.read_text() + PRACTICE)
+    others = bs.synthetic.prostate(400, seed=5).assign(
+        site=["n", "s"] * 200, arm=[1, 1, 2, 2] * 100
+    )
+    others.to_csv(path := tmp_path / "others.csv", index=False)
+    run = "run", study, "--data", cohort, "--out", tmp_path / "out"
+    assert "also training patients" in cli(*run, "--validation", cohort)[2]
+    assert "no column 'ward'" in cli(*run, "--validation", path, "--by", "ward")[2] and not sampled
+    assert cli(*run, "--validation", path, "--by", "site", "--by", "arm")[0] == 0
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert all(
+        text in page for text in ("site = n", "arm = 2", "validation-differences", "MRI for all")
+    )
+
+    protocol = tmp_path / "out" / "protocol.json"
+    table = read_csv(cli("evaluate", protocol, path, "--against", study, "--csv")[1]).iloc[0]
+    scanned = others.groupby("cancer")["mri"].mean()
+    assert table["tpr_difference"] == pytest.approx(table["tpr"] - scanned[1])
+    assert cli("calculator", protocol, "--out", tmp_path / "again.html")[0] == 0
+    assert (tmp_path / "again.html").read_bytes() == (
+        tmp_path / "out" / "calculator.html"
+    ).read_bytes()
+    assert "an .html file" in cli("calculator", protocol, "--out", protocol)[2]
 
 
 def test_help_and_decide_stay_light(protocol, cohort):

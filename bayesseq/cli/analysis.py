@@ -9,12 +9,14 @@ import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bayesseq import api
 from bayesseq.cli.console import announce, say, tell
-from bayesseq.cli.folder import PROTOCOL, REPORT, RESULTS, RULE, publish, staged
+from bayesseq.cli.folder import CALCULATOR, PROTOCOL, REPORT, RESULTS, RULE, publish, staged
+from bayesseq.cli.validating import validation_table
 from bayesseq.cohort import (
     File,
     Study,
@@ -26,6 +28,8 @@ from bayesseq.cohort import (
     synthetic,
 )
 from bayesseq.cohort.spec import SAMPLING_KEYS
+from bayesseq.cohort.study_file import Validation
+from bayesseq.rules.practice import stated_practice
 from bayesseq.support.errors import ConvergenceWarning, InputError
 from bayesseq.support.files import replacing
 from bayesseq.support.formats import WIDTH
@@ -40,19 +44,26 @@ type Settings = Mapping[str, Any]
 _LIMITS = ("budget", "max_reach", "sweet_spot")
 _ADOPTION = ("budget", "max_reach", "assurance", "fpr_within", "form", "lottery", "order")
 _DEMO_BUDGET, _DEMO_SEED = 2000, 1
+_DEMO_NAMES = {
+    "currency": "$",
+    "names": {"pcpt": "PCPT risk", "mps2": "MPS2 score", "mri": "the MRI"},
+    "level_names": {"mri": {"0": "negative", "1": "positive"}},
+}
 _TERMINATIONS = signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)
 
 
 def run_file(path: Path, data: File, out: Path, options: Settings, ci_prob: float) -> bool:
     """Analyse a study file under the options that are not None; return whether it converged."""
     file = read_study_file(path)
-    inputs = [source.expanduser() for source in (path, Path(data.path))]
+    sources = path, Path(data.path), options.get("validation")
+    inputs = [source.expanduser() for source in sources if source]
     return _analyse(file, data, inputs, out.expanduser(), options, ci_prob)
 
 
 def run_demo(out: Path, options: Settings, ci_prob: float) -> bool:
     """Analyse the synthetic cohort, and leave it and its study file beside the results."""
     study, cohort, out = synthetic.prostate_study(), synthetic.prostate(), out.expanduser()
+    study = study.model_copy(update=_DEMO_NAMES)
     file = StudyFile(spec=study, budget=_DEMO_BUDGET, seed=_DEMO_SEED)
     converged = _analyse(file, cohort, [], out, options, ci_prob)
     examples = {
@@ -78,11 +89,22 @@ def _analyse(
     options: Settings,
     ci_prob: float,
 ) -> bool:
+    options = dict(options)
+    other, by = options.pop("validation", None), options.pop("by", None)
     settings, spec = _settings(file, options), file.spec
     tails(ci_prob)
     patients = load_cohort(spec, data) if isinstance(spec, Study) else load_trial(spec, data)
     rule_name = PROTOCOL if isinstance(spec, Study) else RULE
-    names = (REPORT, rule_name, RESULTS)
+    names = (REPORT, CALCULATOR, rule_name, RESULTS)
+    shown: dict[str, Any] = {"ci_prob": ci_prob}
+    if other or by or file.validation:
+        keys = (file.validation or Validation()).model_copy(update={"by": tuple(by)} if by else {})
+        shown |= {
+            "validation": validation_table(patients, data, other, keys),
+            "by": keys.by or None,
+        }
+    if isinstance(spec, Study) and file.practice:
+        shown["protocols"] = {file.practice.name: stated_practice(file)}
     # The summary gives the verdict on convergence, first and last.
     quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
     with stopping_on(*_TERMINATIONS), staged(out, names, inputs) as scratch, quiet:
@@ -94,11 +116,12 @@ def _analyse(
             announce("Choosing the rule, and weighing the alternatives")
             if isinstance(spec, Study):
                 rule = fit.protocol(**_some(settings, _ADOPTION))
-                page = report(fit, scratch / REPORT, protocol=rule, ci_prob=ci_prob)
+                page = report(fit, scratch / REPORT, protocol=rule, **shown)
             else:
                 rule = fit.rule(**_some(settings, ["kernel"]))
-                page = report(fit, scratch / REPORT, rule=rule, ci_prob=ci_prob)
+                page = report(fit, scratch / REPORT, rule=rule, **shown)
         rule.save(scratch / rule_name)
+        rule.calculator(scratch / CALCULATOR)
         fit.save(scratch / RESULTS, **page.results)
         written = publish(scratch, names, converged=not page.failure)
     advice = "".join(f"\n{textwrap.fill(note, WIDTH)}" for note in page.notes)
@@ -120,7 +143,7 @@ def _settings(file: StudyFile, options: Settings) -> Settings:
                 f"{_flag(name)} does not apply to a {'study' if is_study else 'trial'}, which is "
                 "what the study file defines. Leave it out."
             )
-    settings = file.model_dump(exclude={"spec"}, exclude_none=True)
+    settings = file.model_dump(exclude={"spec", "practice", "validation"}, exclude_none=True)
     if limits := [name for name in _LIMITS if name in given]:
         if len(limits) > 1:
             raise InputError(f"Give {' or '.join(map(_flag, limits))}, not both.")
@@ -156,8 +179,9 @@ def _some(settings: Settings, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _as_toml(study: Study, settings: Settings) -> str:
-    """A study file. These values are written alike in JSON and TOML."""
+    """A study file. Its values are written as in JSON, but for the colons in tables."""
     top = {**study.model_dump(exclude={"steps"}, exclude_defaults=True), **settings}
     tables = [top, *(step.model_dump(exclude_defaults=True) for step in study.steps)]
-    blocks = ("".join(f"{k} = {json.dumps(v)}\n" for k, v in table.items()) for table in tables)
+    written = partial(json.dumps, separators=(", ", " = "))
+    blocks = ("".join(f"{k} = {written(v)}\n" for k, v in table.items()) for table in tables)
     return "\n[[steps]]\n".join(blocks)

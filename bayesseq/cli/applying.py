@@ -1,7 +1,4 @@
-"""Applying a saved protocol or treatment rule to a table, without PyMC.
-
-Both functions return the exit status.
-"""
+"""Applying a saved protocol or treatment rule to a table, without PyMC."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,24 +7,28 @@ from typing import Any
 import pandas as pd
 
 from bayesseq.cli.console import IMPLAUSIBLE, NOT_CONVERGED, say, tell, write_csv
-from bayesseq.cohort import File, find_column, read_table
+from bayesseq.cohort import File, find_column, read_study_file, read_table
 from bayesseq.cohort.reading.labels import name_key
 from bayesseq.cohort.reading.tables import column_if_present
 from bayesseq.cohort.sample import refuse_repeated
+from bayesseq.evaluation.groups import By
 from bayesseq.rules.loading import load_rule
+from bayesseq.rules.practice import stated_practice
 from bayesseq.rules.protocol import Protocol
 from bayesseq.rules.rule import Rule
 from bayesseq.support.errors import InputError
 from bayesseq.support.formats import amount
 from bayesseq.support.messages import counted
 
-__all__ = ["print_decisions", "print_evaluation"]
+__all__ = ["print_decisions", "print_evaluation", "write_calculator"]
 
-_FOR_PROTOCOLS = ("prevalence", "unobtainable")
+_FOR_PROTOCOLS = ("prevalence", "unobtainable", "against")
 
 
 def print_decisions(path: Path, patients: File, id_column: str | None, **options: Any) -> int:
-    """Print each patient's next action as CSV; `options` are ci_prob and unobtainable."""
+    """Print each patient's next action as CSV, and return the exit status.
+
+    `options` are ci_prob and unobtainable."""
     rule: Any = load_rule(path)
     given, spec = _given(rule, options), rule.spec
     name = id_column or spec.id
@@ -52,24 +53,43 @@ def print_decisions(path: Path, patients: File, id_column: str | None, **options
 
 
 def print_evaluation(
-    path: Path, patients: File, by: str | None, ci_prob: float, csv: bool, **options: str | None
+    path: Path, patients: File, by: By, ci_prob: float, csv: bool, **options: Any
 ) -> int:
-    """Print how a frozen rule does; `options` are prevalence and propensity."""
+    """Print how a frozen rule does, and return the exit status.
+
+    `options` are prevalence, propensity and against."""
     rule: Any = load_rule(path)
-    given = {name: _as_number(value) for name, value in _given(rule, options).items()}
+    given = {
+        name: _other_protocol(value) if name == "against" else _as_number(value)
+        for name, value in _given(rule, options).items()
+    }
     found = rule.evaluate(patients, by, ci_prob, **given)
     if isinstance(rule, Protocol):
-        table, text, notes = found.table, repr(found), found.notes
+        table, text, notes = (
+            pd.concat([found.table, found.differences], axis=1),
+            repr(found),
+            found.notes,
+        )
     else:
         table, notes = found, ()
         text = f"Observed performance, with {100 * ci_prob:g}% intervals.\n\n{_as_text(table)}"
     if csv:
-        write_csv(table.rename_axis(by or "group").reset_index(allow_duplicates=True))
+        write_csv(table.rename_axis(table.index.name or "group").reset_index(allow_duplicates=True))
         for note in notes:
             tell(note)
     else:
         say(text)
     return 0 if rule.convergence.converged else NOT_CONVERGED
+
+
+def write_calculator(path: Path, out: Path) -> bool:
+    """Write a rule's page, and return whether its fit had converged."""
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out must name an .html file, not {out}.")
+    rule: Any = load_rule(path)
+    rule.calculator(out)
+    say(f"Wrote {out}")
+    return rule.convergence.converged
 
 
 def _given(rule: Rule, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,6 +100,12 @@ def _given(rule: Rule, options: Mapping[str, Any]) -> dict[str, Any]:
             flag, kind = name.replace("_", "-"), rule.KIND.replace("_", " ")
             raise InputError(f"--{flag} does not apply to a {kind}. Leave it out.")
     return given
+
+
+def _other_protocol(path: Path) -> Rule:
+    """A saved protocol, or the practice in a study file."""
+    is_study = path.suffix.lower() == ".toml"
+    return stated_practice(read_study_file(path)) if is_study else load_rule(path)
 
 
 def _as_number(text: str | None) -> Any:

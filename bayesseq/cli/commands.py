@@ -36,6 +36,12 @@ Rule = Annotated[Path, Argument(metavar="RULE.json", help="A protocol.json or ru
 Patients = Annotated[
     Path, Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet, Stata, SPSS or SAS.")
 ]
+Groups = Annotated[
+    list[str] | None,
+    Option(
+        "--by", metavar="COLUMN", help="Also validate in each group of this column; repeatable."
+    ),
+]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of a text file, such as gbk.")]
 Decimal = Annotated[str | None, Option(metavar="MARK", help="The table's decimal mark: . or ,")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet to read.")]
@@ -78,6 +84,10 @@ def run(
     study: Annotated[Path, Argument(metavar="STUDY.toml", help="A study or a trial.")],
     data: Annotated[Path, Option(metavar="FILE", help="The table, with a row for each patient.")],
     out: Out,
+    validation: Annotated[
+        Path | None, Option(metavar="FILE", help="Other patients, in whom to validate the rule.")
+    ] = None,
+    by: Groups = None,
     budget: Budget = None,
     max_reach: Annotated[
         list[str] | None,
@@ -95,8 +105,8 @@ def run(
         Option(metavar="RATE", help="Accuracy to give up for a cheaper protocol (default 0.01)."),
     ] = None,
     form: Annotated[
-        Literal["full", "scorecard"] | None,
-        Option(help="A scorecard is a protocol for use on paper."),
+        Literal["full", "cutoffs", "scorecard"] | None,
+        Option(help="Cut-offs and a scorecard are for use on paper."),
     ] = None,
     lottery: Annotated[
         bool, Option("--lottery", help="Allow a random share of one level to be tested.")
@@ -118,7 +128,7 @@ def run(
     decimal: Decimal = None,
     sheet: Sheet = None,
 ) -> None:
-    """Fit a study or a trial; write its results, rule and report.
+    """Fit a study or a trial; write its results, rule, report and calculator.
 
     Options override the study file. With no budget or reach limit, the protocol is the sweet
     spot: the cheapest that is about as accurate as testing everyone.
@@ -126,6 +136,8 @@ def run(
     from bayesseq.cli.analysis import run_file
 
     options = {
+        "validation": validation,
+        "by": by,
         "budget": budget,
         "max_reach": max_reach or None,
         "sweet_spot": sweet_spot or None,
@@ -179,11 +191,24 @@ def decide(
 
 
 @app.command()
+def calculator(
+    rule: Rule,
+    out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")],
+) -> None:
+    """Write a saved rule as one offline page, for use at the bedside."""
+    from bayesseq.cli.applying import write_calculator
+
+    _finish(write_calculator(rule, out))
+
+
+@app.command()
 def evaluate(
     rule: Rule,
     patients: Patients,
-    by: Annotated[
-        str | None, Option(metavar="COLUMN", help="Also report each group of this column.")
+    by: Groups = None,
+    against: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="To compare with: a protocol, or a study file's practice."),
     ] = None,
     prevalence: Annotated[
         str | None,
@@ -202,7 +227,7 @@ def evaluate(
     """Validate a saved rule on patients with known outcomes."""
     from bayesseq.cli.applying import print_evaluation
 
-    options = {"prevalence": prevalence, "propensity": propensity}
+    options = {"prevalence": prevalence, "propensity": propensity, "against": against}
     table = _file(patients, encoding, decimal, sheet)
     raise typer.Exit(print_evaluation(rule, table, by, ci_prob, csv, **options))
 

@@ -10,9 +10,10 @@ from bayesseq.rules.loading import load_rule
 from bayesseq.support.errors import InputError
 from bayesseq.support.files import unfinished
 
-__all__ = ["PROTOCOL", "REPORT", "RESULTS", "RULE", "publish", "staged"]
+__all__ = ["CALCULATOR", "PROTOCOL", "REPORT", "RESULTS", "RULE", "publish", "staged"]
 
 RESULTS, PROTOCOL, RULE, REPORT = "results.nc", "protocol.json", "rule.json", "report.html"
+CALCULATOR = "calculator.html"
 
 
 @contextmanager
@@ -61,7 +62,7 @@ def _holds_sound_results(folder: Path) -> bool:
 def _check(folder: Path, names: Collection[str], inputs: Collection[Path]) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --out a folder.")
-    for name in (RESULTS, PROTOCOL, RULE, REPORT):
+    for name in (RESULTS, PROTOCOL, RULE, REPORT, CALCULATOR):
         if not (path := folder / name).exists():
             continue
         if any(path.samefile(source) for source in inputs):

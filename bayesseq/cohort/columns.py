@@ -68,6 +68,12 @@ class Column(Record):
         return not self.levels or self.ordered or plain_pair
 
 
+def shown(spec: Spec, column: Column) -> Column:
+    """The column under the names that a reader should see."""
+    levels = tuple(spec.name_of_level(column.name, level) for level in column.levels)
+    return column.model_copy(update={"name": spec.name_of(column.name), "levels": levels})
+
+
 def read_numbers(cells: pd.Series, missing_codes: Collection[str] = ()) -> Floats:
     """Read a column that must hold numbers; NaN where it is missing."""
     values, words, _ = parse_numbers(cells, _with_labelled(cells, missing_codes))

@@ -53,10 +53,11 @@ class Intake(Part):
         limits = (self.ranges.get(column.name, (None, None)) for column in columns)
         return np.transpose([outside(*pair) for pair in zip(values.T, limits, strict=True)])
 
-    def objection(self, name: str, value: str) -> str:
+    def objection(self, name: str, value: str, called: str | None = None) -> str:
         """Why a value is not believed."""
         return (
-            f"{name} is {value}, but only {in_words(self.ranges[name])} is plausible. Check it and "
+            f"{called or name} is {value}, but only {in_words(self.ranges[name])} is plausible. "
+            f"Check it and "
             "its units, or leave it blank."
         )
 

@@ -200,7 +200,7 @@ def select_rows(spec: Spec, data: TableSource) -> Selection:
     if not len(selection.rows):
         raise InputError("The table has a header but no patients.")
     for name, labels in spec.where.items():
-        kept = _rows_with(find_column(selection.table, name), labels)
+        kept = rows_with(find_column(selection.table, name), labels)
         # The values listed may be people's, and notes go into the report.
         selection = selection.keep(kept, f"{name} is not among the values in `where`")
     selection = selection.keep(read_weights(spec, selection.table) > 0, "their weight is 0")
@@ -210,7 +210,8 @@ def select_rows(spec: Spec, data: TableSource) -> Selection:
     return selection
 
 
-def _rows_with(cells: pd.Series, labels: Sequence[object]) -> Bools:
+def rows_with(cells: pd.Series, labels: Sequence[object]) -> Bools:
+    """The rows that have one of the labels, each of which some row must have."""
     found = read_levels(cells, known=labels)
     matched = match_labels(found.keys, labels)
     for place in set(range(len(labels))).difference(matched):

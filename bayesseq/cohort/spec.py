@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pandas as pd
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from bayesseq.cohort.keys import (
     Labels,
@@ -17,7 +17,7 @@ from bayesseq.cohort.keys import (
     Range,
     refuse_repeats,
 )
-from bayesseq.cohort.reading.labels import Label, label_key, name_key
+from bayesseq.cohort.reading.labels import Label, label_key, match_labels, name_key
 from bayesseq.cohort.reading.tables import File, TableSource, read_table
 from bayesseq.cohort.reading.toml import study_file_keys
 from bayesseq.support import size_limits
@@ -31,7 +31,10 @@ __all__ = ["FILE_KEYS", "SAMPLING_KEYS", "Spec", "parse_spec", "refuse_strangers
 SAMPLING_KEYS = ("link", "draws", "chains", "seed")
 FILE_KEYS = ("encoding", "decimal", "sheet")
 _EVERY_COLUMN = "*"
-_LISTS, _TABLES = ("categorical", "numeric"), ("missing_codes", "ordered", "ranges")
+_LISTS, _TABLES = (
+    ("categorical", "numeric"),
+    ("missing_codes", "ordered", "ranges", "names", "level_names"),
+)
 
 
 class Spec(Record):
@@ -59,6 +62,10 @@ class Spec(Record):
     time: Name | None = None
     horizon: Annotated[Number, Field(gt=0)] | None = None
     competing: Labels | None = None
+    names: dict[Name, Name] = Field(default_factory=dict)
+    level_names: dict[Name, dict[Annotated[str, BeforeValidator(str)], Name]] = Field(
+        default_factory=dict
+    )
     encoding: Name | None = None
     decimal: Literal[".", ","] | None = None
     sheet: Name | None = None
@@ -108,7 +115,9 @@ class Spec(Record):
         """Whether two definitions make the same patients, columns and outcome of any table."""
 
         def reading(spec: Spec) -> tuple[object, ...]:
-            keys = spec.without_identifiers().model_dump(exclude=spec.NOT_FOR_READING)
+            keys = spec.without_identifiers().model_dump(
+                exclude={*spec.NOT_FOR_READING, "names", "level_names"}
+            )
             return type(spec), spec.columns, keys
 
         return reading(self) == reading(other)
@@ -158,11 +167,21 @@ class Spec(Record):
 
     def levels_for(self, column: str) -> tuple[Label, ...]:
         """Return the levels of an ordered column, lowest first; empty for any other."""
-        return next((v for k, v in self.ordered.items() if name_key(k) == name_key(column)), ())
+        return _entry(self.ordered, column) or ()
 
     def range_for(self, column: str) -> Range | None:
         """Return the plausible values that the definition states for a column, if any."""
-        return next((v for k, v in self.ranges.items() if name_key(k) == name_key(column)), None)
+        return _entry(self.ranges, column)
+
+    def name_of(self, column: str) -> str:
+        """Return what a reader should see a column called."""
+        return _entry(self.names, column) or column
+
+    def name_of_level(self, column: str, level: str) -> str:
+        """Return what a reader should see a level, or an arm, called."""
+        names = _entry(self.level_names, column) or {}
+        (place,) = match_labels([label_key(level)], names)
+        return level if place < 0 else list(names.values())[place]
 
     def declared_kind(self, column: str) -> Literal["categorical", "numeric"] | None:
         """Return the type that the definition gives a column, if it gives one."""
@@ -189,8 +208,8 @@ class Spec(Record):
         refuse_repeats(
             (*self.ordered, *self.numeric), "column", "Make it ordered or numeric, once."
         )
-        for name, levels in self.ordered.items():
-            if len(set(map(label_key, levels))) < max(len(levels), 2):
+        for name, order in self.ordered.items():
+            if len(set(map(label_key, order))) < max(len(order), 2):
                 raise InputError(f"ordered: give {quoted(name)} two or more levels, each once.")
         refuse_strangers("ordered", self.ordered, modelled, "a modelled column")
         choices = (*modelled, *others)
@@ -201,6 +220,9 @@ class Spec(Record):
                 if name != _EVERY_COLUMN or key != "missing_codes"
             ]
             refuse_strangers(key, names, choices, f"a column of this {type(self).__name__.lower()}")
+        refuse_repeats(map(self.name_of, modelled), "column", "Give each its own entry in `names`.")
+        for levels in self.level_names.values():
+            refuse_repeats(levels.values(), "level", "Give each its own entry in `level_names`.")
         if self.negative and not self.positive:
             raise InputError("negative: give `positive` as well.")
         stated = [*map(label_key, self.positive or ()), *map(label_key, self.negative or ())]
@@ -210,6 +232,10 @@ class Spec(Record):
                 f"The outcome {quoted(twice[0])} is listed twice among `positive`, `negative`, "
                 "`competing` and `missing_codes`. Keep one."
             )
+
+
+def _entry[T](by_column: Mapping[str, T], column: str) -> T | None:
+    return next((v for k, v in by_column.items() if name_key(k) == name_key(column)), None)
 
 
 def refuse_strangers(key: str, names: Iterable[str], choices: Sequence[str], what: str) -> None:
@@ -223,7 +249,7 @@ def parse_spec(keys: dict[str, Any]) -> tuple[Spec, dict[str, Any]]:
     kinds = {kind.__name__.lower(): kind for kind in Spec.__subclasses__()}
     is_trial = "steps" not in keys and not {"arm", "covariates", "treatment"}.isdisjoint(keys)
     name, other = ("trial", "study") if is_trial else ("study", "trial")
-    kind, run_keys = kinds[name], (*kinds[name].RUN_KEYS, *SAMPLING_KEYS)
+    kind, run_keys = kinds[name], (*kinds[name].RUN_KEYS, *SAMPLING_KEYS, "validation")
     known = [*kind.model_fields, *run_keys]
     for key in keys:
         if key not in known and key in (*kinds[other].model_fields, *kinds[other].RUN_KEYS):

@@ -32,6 +32,7 @@ from bayesseq.support.records import Record
 
 DEFAULT_MIN_TPR = 0.9
 BEST_ORDER = "best"
+FORM_NAMES = {"full": "full protocol", "cutoffs": "rule of cut-offs", "scorecard": "scorecard"}
 
 
 class Step(Record):
@@ -110,12 +111,17 @@ class Study(Spec):
         The column of times to the event or the end of follow-up, and the time by which it counts.
     competing : label or list of labels, optional
         The outcomes that end follow-up and prevent the event.
+    names, level_names : dict
+        What readers should see columns and their levels called, such as ``{"psa": "PSA (ng/mL)"}``
+        and ``{"mri": {0: "clear", 1: "suspicious"}}``.
+    currency : str, optional
+        That of the costs, such as "$" or "CHF".
     title : str, optional
         The heading of summaries and reports.
     """
 
     LINKS = ("gp", "logistic")
-    RUN_KEYS = ("budget", "max_reach", "assurance", "fpr_within", "order")
+    RUN_KEYS = ("budget", "max_reach", "assurance", "fpr_within", "order", "form", "practice")
     NOT_FOR_READING: ClassVar[set[str]] = {
         "title",
         "steps",
@@ -123,6 +129,7 @@ class Study(Spec):
         "max_fpr",
         "prevalence",
         "referral_cost",
+        "currency",
         "min_tpr_by",
         "increasing",
         "decreasing",
@@ -133,6 +140,7 @@ class Study(Spec):
     max_fpr: Proportion | None = None
     prevalence: Proportion | None = None
     referral_cost: Amount = 0.0
+    currency: Name | None = None
     min_tpr_by: dict[Name, Proportion] = Field(default_factory=dict)
     increasing: Names = ()
     decreasing: Names = ()

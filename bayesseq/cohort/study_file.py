@@ -1,16 +1,36 @@
 """Study files: a study or trial in TOML, with the settings of a run."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from bayesseq.cohort.keys import Amount, Names, Number, Proportion
+from bayesseq.cohort.keys import Amount, Labels, Name, Names, Number, Proportion
 from bayesseq.cohort.reading.toml import study_file_keys
 from bayesseq.cohort.spec import parse_spec
-from bayesseq.cohort.study import BEST_ORDER, Study
+from bayesseq.cohort.study import BEST_ORDER, FORM_NAMES, Study
 from bayesseq.cohort.trial import Trial
+from bayesseq.support.errors import InputError
 from bayesseq.support.files import PathLike
+from bayesseq.support.messages import listing, quoted
 from bayesseq.support.records import Record
+
+
+class Practice(Record):
+    """Today's practice, by `name`; its `steps` and `levels` are those of `bayesseq.practice`."""
+
+    name: Name = "Today's practice"
+    steps: dict[str, Any]
+    levels: dict[str, Any] = Field(default_factory=dict)
+
+
+class Validation(Record):
+    """Which rows of a validation table to use, how to group them, and how to read its file."""
+
+    where: dict[Name, Labels] = Field(default_factory=dict)
+    by: Names = ()
+    encoding: Name | None = None
+    decimal: Literal[".", ","] | None = None
+    sheet: Name | None = None
 
 
 class StudyFile(Record):
@@ -22,6 +42,9 @@ class StudyFile(Record):
     assurance: Proportion | None = None
     fpr_within: Annotated[Amount, Field(lt=1)] | None = None
     order: Names | None = None
+    form: str | None = None
+    practice: Practice | None = None
+    validation: Validation | None = None
     link: str | None = None
     kernel: Literal["linear", "gaussian"] | None = None
     draws: Annotated[int, Field(strict=True, ge=1)] | None = None
@@ -33,6 +56,10 @@ class StudyFile(Record):
         if self.link is not None:
             self.spec.check_link(self.link)
         if isinstance(self.spec, Study):
+            if self.form not in (None, *FORM_NAMES):
+                raise InputError(
+                    f"form is one of {listing(list(FORM_NAMES))}, not {quoted(self.form)}."
+                )
             if self.order is None:
                 self.spec.limit(self.budget, self.max_reach)
             elif self.order != (BEST_ORDER,):

@@ -14,7 +14,7 @@ from bayesseq.support.errors import InputError
 from bayesseq.support.messages import name_rows, quoted
 from bayesseq.support.size_limits import check_limit
 
-__all__ = ["Fold", "Groups", "assign_folds", "grouping", "load_grouped", "plan_folds"]
+__all__ = ["Fold", "Groups", "assign_folds", "load_grouped", "plan_folds"]
 
 MAX_FITS = 2_000
 
@@ -43,13 +43,6 @@ def assign_folds(side: Bools, count: int, rng: np.random.Generator) -> Ints:
     return np.argsort(order) % count
 
 
-def grouping(by: str | None) -> list[str]:
-    """The column to group by, if any, as a list of names to read."""
-    if by is not None and not isinstance(by, str):
-        raise InputError(f"by must be the name of one column, not {quoted(by)}.")
-    return [by] if by else []
-
-
 def load_grouped(
     study: Study, data: TableSource | Cohort, by: str | None
 ) -> tuple[Cohort, Groups | None]:
@@ -61,9 +54,11 @@ def load_grouped(
             return cohort, None
         names = design.sites or map(str, range(1, design.cluster_count + 1))
         return cohort, Groups(design.clusters, list(names), one_each=design.units is None)
+    if not isinstance(by, str):
+        raise InputError(f"by must be the name of one column, not {quoted(by)}.")
     if isinstance(data, Cohort):
         raise InputError(f"by={quoted(by)} needs the table itself: pass a DataFrame or a path.")
-    table = study.read(data, grouping(by))
+    table = study.read(data, [by])
     cohort = load_cohort(study, table)
     cells = find_column(table, by).iloc[cohort.rows]
     levels = read_levels(cells)

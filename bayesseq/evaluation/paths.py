@@ -15,6 +15,7 @@ __all__ = [
     "REFER",
     "RULE_OUT",
     "TEST",
+    "Applied",
     "Paths",
     "decisions",
     "follow",
@@ -31,6 +32,19 @@ class Paths(NamedTuple):
 
     action: Ints
     step: Ints
+
+
+class Applied(NamedTuple):
+    """A protocol applied to a table.
+
+    `study` has only the steps that it can order. `complete` takes the outcomes and a generator, and
+    gives the paths under one imputation of the results that are lacking.
+    """
+
+    study: Study
+    paths: Paths
+    decisions: pd.DataFrame
+    complete: Callable[[Floats, np.random.Generator], Paths]
 
 
 def follow(

@@ -1,112 +1,44 @@
 """The observed performance of a frozen protocol in other patients."""
 
-import textwrap
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from html import escape
+from collections.abc import Iterator
 from numbers import Real
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from bayesseq.cohort import (
     Coding,
     Column,
     Outcome,
     Study,
-    Trial,
-    find_column,
     read_outcome,
 )
 from bayesseq.cohort.columns import infer_column
 from bayesseq.cohort.design import Design, read_design
 from bayesseq.cohort.outcomes import infer_coding
-from bayesseq.cohort.reading.levels import read_levels
 from bayesseq.cohort.reading.tables import column_if_present
 from bayesseq.cohort.sample import origin_notes
 from bayesseq.evaluation import rates as observed
 from bayesseq.evaluation.ascertainment import design_notes, with_chances
-from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, Paths
+from bayesseq.evaluation.groups import ALL, By, group_index, groups_of
+from bayesseq.evaluation.observed import MEASURES, Evaluation
+from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, Applied, Paths
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.errors import InputError
-from bayesseq.support.formats import WIDTH, amount, chance
+from bayesseq.support.formats import chance
 from bayesseq.support.intervals import tails
 from bayesseq.support.messages import counted, quoted
-from bayesseq.support.notes import Note, Notes
-from bayesseq.support.size_limits import MAX_LEVELS, check_limit
+from bayesseq.support.notes import Note
 
-__all__ = ["Evaluation", "evaluate", "groups_of"]
+__all__ = [
+    "evaluate",
+]
 
-_ALL = "all"
-_SMALLER_IS_BETTER = ("fpr", "expected_cost")
-_PERCENT = "{:.1%}".format
-_SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
-    "tpr": ("sensitivity", _PERCENT),
-    "fpr": ("false-positive rate", _PERCENT),
-    "expected_cost": ("cost per patient", amount),
-    "ppv": ("PPV", _PERCENT),
-    "npv": ("NPV", _PERCENT),
-}
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Evaluation:
-    """What a protocol did in a table of patients; see `Protocol.evaluate`.
-
-    Attributes
-    ----------
-    table : DataFrame
-        A row for "all" and for each group. `tpr`, `fpr`, `expected_cost`, `ppv` and `npv` each
-        come with ``_worst`` and ``_best``, the bounds over whatever might become of unresolved
-        patients, and ``_lower`` and ``_upper``, an interval that allows for those bounds. The rates
-        themselves count resolved patients only, and are NaN with nobody to measure them on.
-        `prob_on_target` is the probability that the study's target holds, in the worst case, and
-        `prob_on_target_best` in the best.
-    flow : DataFrame
-        By group and step: the patients for whom it was `ordered`, and how many of those were
-        `unresolved` for want of its results, `ruled_out` there, or `referred` there.
-    decisions : DataFrame
-        As from `Protocol.decide`, with each patient's `outcome`.
-    prevalence : float or None
-        The prevalence to which costs and predictive values were weighted, if any.
-    notes : tuple of str
-        What was assumed, and what was left out.
-    """
-
-    table: pd.DataFrame
-    flow: pd.DataFrame
-    decisions: pd.DataFrame
-    prevalence: float | None
-    ci_prob: float
-    notes: Notes
-
-    def summary(self) -> pd.DataFrame:
-        """The table as text: each estimate, or its bounds, with the interval in brackets."""
-        counts = ["patients", "cases", "unresolved", "no_outcome"]
-        shown = self.table[
-            [name for name in counts if name in counts[:2] or self.table[name].any()]
-        ]
-        texts = {
-            label: [_estimate(row, name, style) for _, row in self.table.iterrows()]
-            for name, (label, style) in _SHOWN.items()
-        }
-        return shown.rename(columns={"no_outcome": "no outcome"}).assign(**texts)
-
-    def __repr__(self) -> str:
-        summary = self.summary().rename_axis(None)
-        tables = [summary.iloc[:, :-3], summary.iloc[:, -3:]] if len(summary) > 1 else [summary.T]
-        notes = "\n".join(textwrap.fill(note, WIDTH) for note in self.notes)
-        return "\n\n".join([self._heading(), *(table.to_string() for table in tables), notes])
-
-    def _repr_html_(self) -> str:
-        heading, *notes = (f"<p>{escape(text)}</p>" for text in (self._heading(), *self.notes))
-        return "".join([heading, self.summary().to_html(), *notes])
-
-    def _heading(self) -> str:
-        by = f", by {self.table.index.name}" if len(self.table) > 1 else ""
-        patients = counted(len(self.decisions), "patient")
-        return f"Observed performance in {patients}{by}, with {100 * self.ci_prob:g}% intervals."
+_SMALLER_IS_BETTER = ("fpr", "expected_cost", "fpr_difference", "cost_difference")
+_IMPUTATIONS, _MANY = 20, 5000
+_IMPUTED = ("tpr", "fpr", "expected_cost")
 
 
 class _Followed(NamedTuple):
@@ -122,29 +54,24 @@ class _Followed(NamedTuple):
 
 
 def evaluate(
-    study: Study,
-    steps_used: int,
+    applied: Applied,
     coding: Coding | None,
-    follow: Callable[[pd.DataFrame], tuple[Paths, pd.DataFrame]],
     table: pd.DataFrame,
-    by: str | None,
+    by: By,
     ci_prob: float,
     prevalence: float | Literal["observed"] | None,
+    against: Applied | None,
 ) -> Evaluation:
-    """`follow` patients whose outcomes are known through a protocol, and count its errors."""
+    """Count a protocol's errors in patients whose outcomes are known."""
+    study, paths = applied.study, applied.paths
     tail, _ = tails(ci_prob)
     assumed = _assumed_prevalence(study, prevalence)
-    table = table.loc[table.notna().any(axis="columns").to_numpy()]
-    if not len(table):
-        raise InputError("The table has a header but no patients.")
     read = read_outcome(table, study.outcome, coding or infer_coding(table, study))
     if np.isnan(outcome := read.values).all():
         raise InputError(
             f"The outcome {quoted(study.outcome)} is missing in every row, so there is nothing to "
             "evaluate against. For the actions alone, use decide."
         )
-    paths, decided = follow(table)
-    ordered = study.model_copy(update={"steps": study.steps[:steps_used]})
     # Unless the study says that the columns explain them, unknown outcomes are left out.
     if not read.known.all() and (study.time or study.missing == "impute"):
         design = _with_chances(study, table, read, read_design(study, table, read.known))
@@ -152,23 +79,33 @@ def evaluate(
     else:
         design, left_out = read_design(study, table, np.ones(len(table), dtype=bool)), ~read.known
     sampled = observed.counts_of(outcome, paths.action, design.counted).sum(axis=1)
-    sample = _Followed(ordered, outcome, paths, assumed, sampled, design, left_out)
+    sample = _Followed(study, outcome, paths, assumed, sampled, design, left_out)
     groups = groups_of(study, table, by)
     rows = [_measures(sample, members, tail) for members in groups.values()]
-    result = pd.DataFrame(rows, pd.Index(list(groups), name=by))
+    if (paths.action == TEST).any():
+        rng, count = np.random.default_rng(0), _IMPUTATIONS if len(table) < _MANY else 4
+        copies = [sample._replace(paths=applied.complete(outcome, rng)) for _ in range(count)]
+        for row, members in zip(rows, groups.values(), strict=True):
+            row |= _imputed([_measures(copy, members, tail) for copy in copies], tail)
+    result, differences = pd.DataFrame(rows, group_index(list(groups), by)), None
+    if against:
+        paired = [_differences(sample, against, members, tail) for members in groups.values()]
+        differences = pd.DataFrame(paired, result.index)
     flows = {name: _flow(sample, members) for name, members in groups.items()}
     return Evaluation(
         result,
-        pd.concat(flows, names=[by]),
-        decided.assign(outcome=outcome),
+        pd.concat(flows, names=[result.index.name]),
+        applied.decisions.assign(outcome=outcome),
         assumed,
         ci_prob,
         (
-            *_notes(sample, result, flows[_ALL]),
+            *_notes(sample, result, flows[ALL], against),
             *design_notes(study, design),
             *_absent_notes(study, table),
             *origin_notes(table),
         ),
+        differences,
+        study.currency,
     )
 
 
@@ -203,19 +140,6 @@ def _absent_notes(study: Study, table: pd.DataFrame) -> Iterator[Note]:
             yield Note("design", f"The table has no column {name}, so its rows count as {taken}.")
 
 
-def groups_of(spec: Study | Trial, table: pd.DataFrame, by: str | None) -> dict[str, Ints]:
-    """The positions of everyone, then of each group's patients."""
-    groups: dict[str, Ints] = {_ALL: np.arange(len(table))}
-    if by is None:
-        return groups
-    levels = read_levels(find_column(table, by), spec.codes_for(by))
-    check_limit(len(levels.keys), 4 * MAX_LEVELS, f"groups in {quoted(by)}", "Band it first.")
-    for code, name in (*enumerate(levels.spellings), (-1, "(missing)")):
-        if len(members := np.flatnonzero(levels.codes == code)):
-            groups[f"{by} = {name}" if name in groups else name] = members
-    return groups
-
-
 def _measures(sample: _Followed, members: Ints, tail: float) -> dict[str, float]:
     study, prevalence, sampled = sample.study, sample.prevalence, sample.sampled
     outcome, action = sample.outcome[members], sample.paths.action[members]
@@ -224,11 +148,9 @@ def _measures(sample: _Followed, members: Ints, tail: float) -> dict[str, float]
         sample.design.take(members),
         np.bincount(action[sample.left_out[members]], minlength=3),
     )
-    weights = observed.weights_of(outcome, prevalence, sampled)
-    weights *= design.inverse if prevalence else 1
     estimates, worth = observed.design_rates(outcome, action, design, tail, prevalence, sampled)
     estimates["expected_cost"] = observed.cost(
-        study, action, sample.paths.step[members], weights, design, tail
+        study, action, sample.paths.step[members], _cost_weights(sample)[members], design, tail
     )
     row: dict[str, float] = {
         "patients": len(members),
@@ -236,12 +158,8 @@ def _measures(sample: _Followed, members: Ints, tail: float) -> dict[str, float]
         "unresolved": int(np.sum(action == TEST)),
         "no_outcome": int(np.isnan(outcome).sum()),
     }
-    for name in _SHOWN:
-        value, lower, upper, worst, best = estimates[name]
-        if name in _SMALLER_IS_BETTER:
-            worst, best = best, worst
-        row |= {name: value, f"{name}_lower": lower, f"{name}_upper": upper}
-        row |= {f"{name}_worst": worst, f"{name}_best": best}
+    for name in MEASURES:
+        row |= _columns(name, estimates[name])
     least, most = observed.prob_on_target(worth, unverified, study.target)
     return row | {
         "caught": int(counts[1, REFER]),
@@ -251,6 +169,60 @@ def _measures(sample: _Followed, members: Ints, tail: float) -> dict[str, float]
         "prob_on_target": least,
         "prob_on_target_best": most,
     }
+
+
+def _columns(name: str, estimate: observed.Estimate) -> dict[str, float]:
+    value, lower, upper, worst, best = estimate
+    worst, best = (best, worst) if name in _SMALLER_IS_BETTER else (worst, best)
+    ends = {"": value, "_lower": lower, "_upper": upper, "_worst": worst, "_best": best}
+    return {name + suffix: number for suffix, number in ends.items()}
+
+
+def _cost_weights(sample: _Followed) -> Floats:
+    weights = observed.weights_of(sample.outcome, sample.prevalence, sample.sampled)
+    return weights * sample.design.inverse if sample.prevalence else weights
+
+
+def _imputed(rows: list[dict[str, float]], tail: float) -> dict[str, float]:
+    """Rubin's rules, on each side of the interval. NaN if some results could not be imputed."""
+    table, found = pd.DataFrame(rows), dict[str, float]()
+    for name in _IMPUTED:
+        mean = np.nan if table["unresolved"].any() else table[name].mean()
+        sides = table[[f"{name}_lower", f"{name}_upper"]].mean().to_numpy() - mean
+        between = table[name].var() * (1 + 1 / len(rows)) * stdtrit(len(rows) - 1, tail) ** 2
+        ends = mean + np.array([-1, 1]) * np.sqrt(sides**2 + between)
+        lower, upper = ends.clip(0, np.inf if name == "expected_cost" else 1)
+        found |= {
+            f"{name}_imputed": mean,
+            f"{name}_imputed_lower": lower,
+            f"{name}_imputed_upper": upper,
+        }
+    return found
+
+
+def _differences(sample: _Followed, other: Applied, members: Ints, tail: float) -> dict[str, float]:
+    """Means of each patient's own difference, at its least and most where they are unresolved."""
+    both = [(sample.study, sample.paths), (other.study, other.paths)]
+    referred = [(1.0 * (p.action == REFER), 1.0 * (p.action != RULE_OUT)) for _, p in both]
+    costs = [observed.cost_bounds(study, *paths) for study, paths in both]
+    ours, theirs = ((s.costs[0], s.costs.sum() + s.referral_cost) for s, _ in both)
+    inverse, row = sample.design.inverse, dict[str, float]()
+    for name, ((low, high), (least, most)), ends, weights in (
+        ("tpr_difference", referred, (-1, 1), inverse * (sample.outcome == 1)),
+        ("fpr_difference", referred, (-1, 1), inverse * (sample.outcome == 0)),
+        (
+            "cost_difference",
+            costs,
+            (ours[0] - theirs[1], ours[1] - theirs[0]),
+            _cost_weights(sample),
+        ),
+    ):
+        bounds, design = (
+            ((low - most)[members], (high - least)[members]),
+            sample.design.take(members),
+        )
+        row |= _columns(name, observed.mean_between(*bounds, ends, weights[members], design, tail))
+    return row
 
 
 def _flow(sample: _Followed, members: Ints) -> pd.DataFrame:
@@ -263,7 +235,9 @@ def _flow(sample: _Followed, members: Ints) -> pd.DataFrame:
     return pd.DataFrame({"ordered": ordered, **counts}, names)
 
 
-def _notes(sample: _Followed, table: pd.DataFrame, flow: pd.DataFrame) -> Iterator[Note]:
+def _notes(
+    sample: _Followed, table: pd.DataFrame, flow: pd.DataFrame, other: Applied | None
+) -> Iterator[Note]:
     study, overall = sample.study, table.iloc[0]
     if not np.isnan(overall["prob_on_target"]):
         target = (
@@ -289,6 +263,21 @@ def _notes(sample: _Followed, table: pd.DataFrame, flow: pd.DataFrame) -> Iterat
                 "Among resolved patients alone, who may be the easier ones, sensitivity is "
                 f"{overall['tpr']:.1%} and the false-positive rate {overall['fpr']:.1%}.",
             )
+        if overall[["tpr_imputed", "fpr_imputed"]].notna().all():
+            tpr, fpr = (
+                "{:.1%} ({:.1%} to {:.1%})".format(*overall.filter(like=f"{name}_imputed"))
+                for name in ("tpr", "fpr")
+            )
+            yield Note(
+                "unresolved",
+                f"With the lacking results imputed, sensitivity is {tpr} and the false-positive "
+                f"rate "
+                f"{fpr}. That assumes that they would be like those of otherwise similar patients.",
+            )
+    if other and (undecided := int(np.sum(other.paths.action == TEST))):
+        yield Note(
+            "unresolved", f"The other protocol left {counted(undecided, 'patient')} unresolved."
+        )
     if sample.left_out.any():
         yield Note("unverified", _unverified_note(sample))
     yield Note("prevalence", _prevalence_note(sample))
@@ -327,10 +316,3 @@ def _unverified_note(sample: _Followed) -> str:
         f"{note} The protocol did not refer {hidden:,} of them; were those all cases, sensitivity "
         f"could be as low as {caught / cases:.1%}."
     )
-
-
-def _estimate(row: pd.Series, name: str, style: Callable[[float], str]) -> str:
-    if np.isnan(row[f"{name}_lower"]):
-        return "–"
-    bounds = dict.fromkeys(map(style, sorted([row[f"{name}_worst"], row[f"{name}_best"]])))
-    return f"{'–'.join(bounds)} ({style(row[f'{name}_lower'])} to {style(row[f'{name}_upper'])})"

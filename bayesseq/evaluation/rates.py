@@ -15,9 +15,11 @@ from bayesseq.support.arrays import Bools, Floats, Ints
 __all__ = [
     "Estimate",
     "cost",
+    "cost_bounds",
     "counts_of",
     "design_rates",
     "jeffreys",
+    "mean_between",
     "prob_on_target",
     "rates",
     "weights_of",
@@ -151,19 +153,38 @@ def cost(
     An unresolved patient costs at least the test that was ordered, which is what `value` counts,
     and at most every test and a referral.
     """
-    if not weights @ design.sampling > 0:
-        return _UNKNOWN
+    least, most = cost_bounds(study, action, step)
+    ends = study.costs[0], float(study.costs.sum()) + study.referral_cost
+    found = mean_between(least, most, ends, weights, design, tail, repeats)
+    return found._replace(value=found.least)
+
+
+def cost_bounds(study: Study, action: Ints, step: Ints) -> tuple[Floats, Floats]:
+    """The least and the most that each patient can come to cost."""
     spent, unresolved = np.cumsum(study.costs), action == TEST
     least = spent[step + unresolved] + study.referral_cost * (action == REFER)
-    cheapest, dearest = spent[0], spent[-1] + study.referral_cost
+    return least, np.where(unresolved, spent[-1] + study.referral_cost, least)
+
+
+def mean_between(
+    least: Floats,
+    most: Floats,
+    ends: tuple[float, float],
+    weights: Floats,
+    design: Design,
+    tail: float,
+    repeats: int = 1,
+) -> Estimate:
+    """The weighted mean of values that are known to lie between bounds, and within the `ends`."""
+    if not weights @ design.sampling > 0:
+        return _UNKNOWN
     shares = weights * design.sampling / (weights @ design.sampling)
     deviations = shares * (least - shares @ least)
     effect = (design.totals(deviations) ** 2).sum() / (deviations @ deviations or 1.0)
-    alike = max(float(effect), repeats)
-    low, lower, _ = _bounded_mean(least, shares, cheapest, dearest, tail, alike)
-    most = np.where(unresolved, dearest, least)
-    high, _, upper = _bounded_mean(most, shares, cheapest, dearest, tail, alike)
-    return Estimate(low, lower, upper, low, high)
+    alike, exact = max(float(effect), repeats), shares * (least == most)
+    low, lower, _ = _bounded_mean(least, shares, *ends, tail, alike)
+    high, _, upper = _bounded_mean(most, shares, *ends, tail, alike)
+    return Estimate(exact @ least / exact.sum() if exact.any() else np.nan, lower, upper, low, high)
 
 
 def jeffreys(yes: float, no: float, tail: float = 0.05) -> tuple[float, float, float]:

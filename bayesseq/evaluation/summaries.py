@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesseq.cohort.columns import shown
 from bayesseq.cohort.sample import Sample
 from bayesseq.support.arrays import Bools
 from bayesseq.support.disclosure import FEWEST_SHOWN, pooled
@@ -36,13 +37,14 @@ def characteristics(sample: Sample, groups: Mapping[str, Bools]) -> pd.DataFrame
     Rare levels are counted together.
     """
     rows = {}
-    for column, values in zip(sample.columns, sample.values.T, strict=True):
+    columns = [shown(sample.spec, column) for column in sample.columns]
+    for column, values in zip(columns, sample.values.T, strict=True):
         seen = [values[members & ~np.isnan(values)] for members in groups.values()]
         shared = [column.kind, f"{np.isnan(values).sum():,}"]
         if not column.levels:
             rows[column.name, ""] = [*map(_quartiles, seen), *shared]
-        shown = pooled([np.sum(values == code) for code in range(len(column.levels))])
-        for codes in shown[column.kind == "binary" and len(shown) == 2 :]:
+        joined = pooled([np.sum(values == code) for code in range(len(column.levels))])
+        for codes in joined[column.kind == "binary" and len(joined) == 2 :]:
             counts = ((np.isin(each, codes).sum(), max(len(each), 1)) for each in seen)
             level = " or ".join(column.levels[code] for code in codes)
             rows[column.name, level] = [*(f"{n:,} ({n / of:.0%})" for n, of in counts), *shared]

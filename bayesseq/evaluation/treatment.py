@@ -14,9 +14,8 @@ from bayesseq.cohort.intake import Intake
 from bayesseq.cohort.reading.tables import column_if_present
 from bayesseq.evaluation.ascertainment import ascertained
 from bayesseq.evaluation.doubly_robust import check_arms, ridge_scores
-from bayesseq.evaluation.folds import grouping
+from bayesseq.evaluation.groups import By, group_index, grouping, groups_of
 from bayesseq.evaluation.propensities import propensities
-from bayesseq.evaluation.protocols import groups_of
 from bayesseq.evaluation.resampling import Resampling, mean_and_error
 from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.messages import counted, listing, name_rows, warn
@@ -42,7 +41,7 @@ def try_out(
     coding: Coding,
     patients: TableSource,
     propensity: float | str | None = None,
-    by: str | None = None,
+    by: By = None,
     intake: Intake = Intake(),  # noqa: B008
 ) -> Tried:
     """Read another trial's arms and outcome as in training, and ask whom a rule `treats`.
@@ -121,7 +120,7 @@ def _definition(
     return keys
 
 
-def observed_performance(tried: Tried, constant: bool, by: str | None, tail: float) -> pd.DataFrame:
+def observed_performance(tried: Tried, constant: bool, by: By, tail: float) -> pd.DataFrame:
     """Doubly robust estimates with t intervals, overall and in each group."""
     data, propensity, treat, groups = tried
     scores = ridge_scores(data, data.values, propensity, Resampling(data, 0))
@@ -144,7 +143,7 @@ def observed_performance(tried: Tried, constant: bool, by: str | None, tail: flo
                 bounds = np.clip(bounds, 0, 1)
             row |= dict(zip((name, f"{name}_lower", f"{name}_upper"), bounds, strict=True))
         rows.append(row)
-    return pd.DataFrame(rows, pd.Index(list(groups), name=by))
+    return pd.DataFrame(rows, group_index(list(groups), by))
 
 
 def _interval(values: Floats, design: Design, tail: float) -> Floats:

@@ -1,18 +1,18 @@
 """One self-contained HTML page for a study or a trial."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from html import escape
 
 import pandas as pd
 import xarray as xr
 
 from bayesseq.cohort import TableSource
-from bayesseq.cohort.reading.labels import name_key
-from bayesseq.reporting.designs import without_small_groups
-from bayesseq.reporting.rendering import Page, render
+from bayesseq.evaluation.groups import By
+from bayesseq.reporting.rendering import render
 from bayesseq.reporting.study_page import study_page
 from bayesseq.reporting.trial_page import trial_page
+from bayesseq.reporting.validation import with_validation
 from bayesseq.rules.protocol import Protocol
 from bayesseq.rules.treatment import TreatmentRule
 from bayesseq.sequential.fit import Fit
@@ -72,7 +72,7 @@ def report(
     rule: TreatmentRule | None = None,
     rules: xr.Dataset | None = None,
     validation: TableSource | None = None,
-    by: str | None = None,
+    by: By = None,
     ci_prob: float = 0.9,
 ) -> Report:
     """Make the page that a committee decides from. It holds no patient's row or identifier.
@@ -91,7 +91,8 @@ def report(
         A trial's rule to recommend and its draws' own linear rules; by default ``fit.rule()`` and
         ``fit.owl_rules()``.
     validation, by
-        Other patients on whom to evaluate the frozen rule, and a column to group them by.
+        Other patients on whom to evaluate the frozen rule, against any `protocols`, and the
+        columns to group them by.
     ci_prob
         The probability of every interval.
 
@@ -112,25 +113,13 @@ def report(
     else:
         raise InputError(f"A report needs a fit, from bayesseq.fit, not {type(fit).__name__}.")
     if validation is not None:
-        page = _validated(page, validation, by, ci_prob)
+        page = with_validation(page, validation, by, protocols or {}, ci_prob)
     made = Report(
         render(page, ci_prob), page.tables, page.results, page.failure, page.facts.get("advice", ())
     )
     if path is not None:
         made.save(path)
     return made
-
-
-def _validated(page: Page, patients: TableSource, by: str | None, ci_prob: float) -> Page:
-    identifier = page.facts["spec"].id
-    if by and identifier and name_key(by) == name_key(identifier):
-        raise InputError("A report never names patients, so by cannot be the identifier.")
-    found = page.facts["rule"].evaluate(patients, by, ci_prob=ci_prob)
-    table = found if isinstance(found, pd.DataFrame) else found.table
-    table = pd.concat([table.iloc[:1], without_small_groups(table.iloc[1:])])
-    found = table if isinstance(found, pd.DataFrame) else replace(found, table=table)
-    facts = {**page.facts, "evaluation": found, "by": by}
-    return page._replace(tables={**page.tables, "validation": table}, facts=facts)
 
 
 def _refuse(kind: str, **arguments: object) -> None:

@@ -5,7 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from bayesseq.reporting.plots.style import GREY, INK, interval_name
 from bayesseq.support.convergence import Convergence
-from bayesseq.support.formats import amount, chance, count
+from bayesseq.support.formats import chance, count, money
 from bayesseq.support.messages import counted
 from bayesseq.support.notes import about, apart_from
 
@@ -59,7 +59,7 @@ class Page(NamedTuple):
 def render(page: Page, ci_prob: float) -> str:
     """Fill the page's template. Every value is escaped."""
     return (
-        _environment()
+        _environment(getattr(page.facts["spec"], "currency", None))
         .get_template(page.template)
         .render(
             tables=page.tables,
@@ -94,29 +94,30 @@ _STYLES: dict[str, Callable[[float], str]] = {
     "percent": "{:z.1%}".format,
     "points": lambda value: f"{100 * value:+z.1f}",
     "count": count,
-    "amount": amount,
-    "total": lambda value: amount(float(f"{value:.4g}")),
     "ratio": "{:z.2f}".format,
     "score": "{:z.3f}".format,
     "chance": chance,
 }
 
 
-def _number(value: float, style: str) -> str:
+def _number(value: float, style: str, currency: str | None) -> str:
     """A value in a named style, or else under the format specification `style`."""
-    if math.isnan(value):
+    if not math.isfinite(value):
         return "–"
-    text = _STYLES[style](value) if style in _STYLES else format(value, style)
+    if style in ("amount", "total"):
+        text = money(float(f"{value:.4g}") if style == "total" else value, currency)
+    else:
+        text = _STYLES[style](value) if style in _STYLES else format(value, style)
     return text.replace("-", "−")
 
 
 @cache
-def _environment() -> Environment:
+def _environment(currency: str | None) -> Environment:
     environment = Environment(
         loader=PackageLoader("bayesseq.reporting"),
         autoescape=True,
         undefined=StrictUndefined,
     )
-    environment.filters |= {"number": _number, "counted": counted}
+    environment.filters |= {"number": partial(_number, currency=currency), "counted": counted}
     environment.globals |= {"about": about, "apart_from": apart_from}
     return environment

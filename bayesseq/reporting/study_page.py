@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 
 import pandas as pd
 import xarray as xr
 
+from bayesseq.cohort.study import FORM_NAMES
 from bayesseq.evaluation.calibration import accuracy, calibration_groups
+from bayesseq.evaluation.sample_size import ValidationSize
 from bayesseq.evaluation.summaries import characteristics, summarise
 from bayesseq.reporting import plots
 from bayesseq.reporting.designs import with_participants, with_sites
@@ -15,10 +18,12 @@ from bayesseq.reporting.plots.pathways import flow_chart, flow_size
 from bayesseq.reporting.rendering import Page, Plot, diagnostics
 from bayesseq.rules.protocol import Protocol
 from bayesseq.rules.stages.stage import Span
+from bayesseq.rules.words.kinds import kinds_of_patient
 from bayesseq.rules.words.protocol import aim, instruction
 from bayesseq.sequential import alternatives, summaries
 from bayesseq.sequential.alternatives import ADOPTED, Results
 from bayesseq.sequential.fit import Fit
+from bayesseq.support.errors import InputError
 from bayesseq.support.notes import Notes, apart_from
 
 __all__ = ["study_page"]
@@ -40,12 +45,18 @@ def study_page(
     protocol = fit.protocol() if protocol is None else protocol
     forms = alternatives.forms(fit, protocol)
     results = alternatives.fixed_rules(fit, protocol, forms, protocols)
-    results |= alternatives.fronts(fit, protocol, front)
+    results |= alternatives.fronts(fit, protocol, front) | alternatives.more_patients(fit, protocol)
+    chosen = protocol.definition.request.form != "full"
+    paper = protocol if chosen else alternatives.on_paper(forms, fit.study.target)
     cost = float(protocol.performance["expected_cost"].mean())
     point = summaries.at_budget(summaries.affordable(results["front"], ci_prob), cost)
     made = _tables(fit, results, point, ci_prob)
+    if paper:
+        made |= {"paper": paper.scorecard(), "paper_price": summarise(paper.price, ci_prob)}
     if card := forms["scorecard"]:
         made |= {"scorecard": card.scorecard(), "price": summarise(card.price, ci_prob)}
+    if "plan" in results:
+        made["plan"] = summarise(results["plan"], ci_prob, "patients")
     if len(subgroups := protocol.subgroups_at(ci_prob)):
         made["subgroups"] = subgroups
     error = summaries.error_of(point)
@@ -57,18 +68,20 @@ def study_page(
         "rule": protocol,
         "aim": aim(protocol.definition),
         "instructions": _instructions(protocol),
-        "scorecard": forms["scorecard"],
-        "scorecard_instructions": _instructions(forms["scorecard"]),
+        "paper": paper,
+        "paper_instructions": _instructions(paper),
+        "form_names": FORM_NAMES,
+        "kinds": kinds_of_patient(protocol.definition),
+        "next_study": _next_study(protocol, ci_prob),
         "error": error,
         "point": point,
         "comparison": results["comparison"].attrs,
         "strategies": _strategies(summaries.comparison(compared, ci_prob), error),
         "numbered": compared is not results["comparison"],
-        "points": _points(card),
         "notes": _notes(protocol),
         "advice": alternatives.better_order(fit, protocol),
         "by_risk": _uses_risk(protocol),
-        "scorecard_notes": [n for n in _notes(forms["scorecard"]) if n not in protocol.notes],
+        "paper_notes": [n for n in _notes(paper) if n not in protocol.notes],
     }
     shown = _plots(fit, protocol, results | {"comparison": compared}, point, ci_prob)
     referred = alternatives.referred(fit, protocol)
@@ -91,7 +104,7 @@ def _tables(fit: Fit, results: Results, point: xr.Dataset, ci_prob: float) -> Ta
         "options": counted(options, dim="option"),
         "differences": summaries.differences(results["comparison"], ADOPTED, ci_prob),
         "flow": summarise(results["flow"], ci_prob, "step"),
-        "performance": summarise(performance, ci_prob),
+        "performance": summaries.clinical_measures(performance, ci_prob),
         "front": summarise(summaries.affordable(results["front"], ci_prob), ci_prob, "budget"),
         "sweet_spot": summarise(results["front"][["sweet_spot"]], ci_prob),
         "assurance_levels": counted(results["assurance_levels"], dim="assurance"),
@@ -124,6 +137,8 @@ def _plots(
             partial(plots.decision_curve, fit, protocol, ci_prob=ci_prob), (4.3, 3.3)
         ),
     }
+    if "plan" in results:
+        shown["plan"] = Plot(partial(plots.plan, results["plan"], ci_prob=ci_prob), (7.6, 2.6))
     if steps > 1:
         shown["front"] = Plot(partial(marked, front, ci_prob=ci_prob), (7.6, 3.5))
     if steps > 1 and "surface" in results:
@@ -150,13 +165,10 @@ def _uses_risk(protocol: Protocol) -> bool:
     )
 
 
-def _points(card: Protocol | None) -> pd.DataFrame | None:
-    """A scorecard's points by item and step number, if any step has a sum."""
-    if card is None or not len(rows := card.scorecard().dropna(subset="points")):
-        return None
-    numbers = {step.name: number for number, step in enumerate(card.study.steps, 1)}
-    points = rows.pivot(index="item", columns="step", values="points").rename(columns=numbers)
-    return points.loc[rows["item"].unique()].sort_index(axis="columns")
+def _next_study(protocol: Protocol, ci_prob: float) -> ValidationSize | None:
+    with suppress(InputError):
+        return protocol.validation_size(ci_prob=ci_prob)
+    return None
 
 
 def _abridged(comparison: xr.Dataset, names: list[str]) -> xr.Dataset:
@@ -172,8 +184,8 @@ def _abridged(comparison: xr.Dataset, names: list[str]) -> xr.Dataset:
 
 
 def _notes(protocol: Protocol | None) -> Notes:
-    """A protocol's notes, less a scorecard's price, which the page states with an interval."""
-    return apart_from("price", protocol.notes) if protocol else ()
+    """A protocol's notes, less those that the page gives in its own way."""
+    return apart_from("synthetic", apart_from("price", protocol.notes)) if protocol else ()
 
 
 def _strategies(strategies: pd.DataFrame, error: str) -> Tables:

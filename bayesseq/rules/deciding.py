@@ -6,18 +6,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesseq.cohort import impute
 from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, Paths, follow_results, safe_action
 from bayesseq.rules.protocol_definition import Definition
 from bayesseq.rules.results import Results
 from bayesseq.rules.words import remarks
 from bayesseq.support.arrays import Bools, Floats, Ints
 
-__all__ = ["MOST_TRIED", "Decided", "decided", "informative_steps", "possible_values"]
+__all__ = [
+    "MOST_TRIED",
+    "Decided",
+    "decided",
+    "imputed_paths",
+    "informative_steps",
+    "possible_values",
+]
 
 MOST_TRIED = 5000
 """Combinations of values to try for one patient. With more, the verdict is the safe one."""
 _FAR = 1e12  # stands for the end of an open range
 _CHUNK = 200_000
+_FEWEST_DONORS = 10
 
 
 class Decided(NamedTuple):
@@ -44,7 +53,8 @@ def decided(definition: Definition, results: Results) -> Decided:
         paths.action[rows], paths.step[rows], risk[rows], notes[rows] = found
     for step in informative_steps(definition):
         against = _contradicted(definition, values, paths, step)
-        notes[against] = remarks.contradiction(definition, step)
+        remark = remarks.contradiction(definition, step)
+        notes[against] = [f"{note} {remark}".lstrip() for note in notes[against]]
     odd = results.implausible.any(axis=1)
     withheld = odd & (paths.action != TEST)
     paths.action[odd], risk[withheld] = TEST, np.nan
@@ -130,3 +140,25 @@ def _contradicted(definition: Definition, values: Floats, paths: Paths, step: in
     filled = np.where(np.isnan(values[rows]), typical, values[rows])
     known = ~np.isnan(filled[:, stage.used]).any(axis=1)
     return rows[known][stage.act(filled[known])[0] == REFER]
+
+
+def imputed_paths(
+    definition: Definition,
+    results: Results,
+    paths: Paths,
+    outcome: Floats,
+    rng: np.random.Generator,
+) -> Paths:
+    """The `paths`, with those of undecided patients under one imputation of what they lack.
+
+    A column that too few of either class have is left blank, and so are the patients who need it.
+    """
+    values = np.where(results.implausible, np.nan, results.values)
+    seen = np.min([(~np.isnan(values[outcome == each])).sum(axis=0) for each in (0, 1)], axis=0)
+    known = [at for at in definition.asked if seen[at] >= _FEWEST_DONORS]
+    given = np.where(np.isnan(outcome), np.nanmean(outcome), outcome)
+    values[:, known] = impute(
+        values[:, known], [definition.columns[at] for at in known], given, rng
+    )
+    completed, _ = _follow(definition, values, results.lottery)
+    return Paths(*np.where(paths.action == TEST, completed, paths))

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from bayesseq.cohort import Column, Step, Study
+from bayesseq.cohort import Column, Step, Study, StudyFile
 from bayesseq.cohort.intake import Intake
 from bayesseq.cohort.reading.labels import display, label_key, match_labels, name_key
 from bayesseq.evaluation.paths import ACTIONS, REFER, RULE_OUT, TEST
@@ -19,7 +19,7 @@ from bayesseq.support.errors import InputError
 from bayesseq.support.messages import listing, quoted, suggest
 from bayesseq.support.records import refuse_unknown_keys
 
-__all__ = ["practice"]
+__all__ = ["practice", "stated_practice"]
 
 _WORDS = {"everyone": "test", "refer": "refer", "rule_out": "rule_out"}
 _EXAMPLE = '{"psa": {"below": 4}} or {"mri": "positive"}'
@@ -96,6 +96,13 @@ def practice(
     numeric = (column.name for column in columns if not column.levels)
     intake = Intake(ranges={name: limits for name in numeric if (limits := study.range_for(name))})
     return Protocol(Definition(study=ordered, columns=columns, stages=tuple(stages), intake=intake))
+
+
+def stated_practice(file: StudyFile) -> Protocol:
+    """The practice that a study file states."""
+    if file.practice is None or not isinstance(file.spec, Study):
+        raise InputError("The study file has no [practice].")
+    return practice(file.spec, file.practice.steps, levels=file.practice.levels)
 
 
 def _by_name(given: Any, names: list[str], what: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
@@ -10,27 +10,37 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesseq.cohort import Study, TableSource
-from bayesseq.evaluation.folds import grouping
-from bayesseq.evaluation.paths import ACTIONS, Paths, decisions
-from bayesseq.rules.deciding import decided
+from bayesseq.cohort.intake import Intake
+from bayesseq.cohort.keys import Proportion
+from bayesseq.evaluation.groups import By, grouping
+from bayesseq.evaluation.paths import ACTIONS, Applied, decisions
+from bayesseq.rules.deciding import decided, imputed_paths
 from bayesseq.rules.protocol_definition import Definition
 from bayesseq.rules.results import read_results
 from bayesseq.rules.rule import Rule, with_notes
 from bayesseq.rules.words.protocol import describe
-from bayesseq.rules.words.regions import conditions
+from bayesseq.rules.words.regions import conditions, item_in_words
 from bayesseq.support.convergence import MIN_ESS, Convergence
 from bayesseq.support.errors import InputError
 from bayesseq.support.intervals import tails
 from bayesseq.support.notes import Notes
+from bayesseq.support.records import Record
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    from bayesseq.evaluation.protocols import Evaluation
+    from bayesseq.evaluation.observed import Evaluation
+    from bayesseq.evaluation.sample_size import ValidationSize
 
 __all__ = ["Protocol", "by_draw"]
 
 _NO_CARD = 'This protocol is not a scorecard. Ask for one with fit.protocol(form="scorecard").'
+
+
+class _Planned(Record):
+    power: Proportion
+    expected: Proportion | None
+    prevalence: Proportion | None
 
 
 class _Unsampled(Convergence):
@@ -93,7 +103,7 @@ class Protocol(Rule):
 
     @cached_property
     def price(self) -> "xr.Dataset":
-        """What a scorecard gives up: its `tpr`, `fpr` and `expected_cost` less the full rule's."""
+        """What a paper form gives up: its `tpr`, `fpr` and `expected_cost` less the full rule's."""
         from bayesseq.support.labelled import over_draws
 
         if self.definition.price is None:
@@ -137,19 +147,15 @@ class Protocol(Rule):
     def scorecard(self) -> pd.DataFrame:
         """The card, a row for each line of it.
 
-        For each `step`, the `points` of each `item` of the score (a column, for each unit of it,
-        or a level), then the `action` to take under each condition. A step that needs no sum has
-        only actions.
+        For each `step`, the `points` of each `item` of the score (a level or a band of a result),
+        then the `action` to take under each condition. A step that needs no sum has only actions.
         """
         definition = self.definition
         rows: list[tuple[str, str, float, str]] = []
         for at, step in enumerate(self.study.steps[: definition.steps_used]):
             if not definition.stages[at].on_paper:
                 raise InputError(_NO_CARD)
-            rows += [
-                (step.name, f"{column} is {level}" if level else f"{column}, per unit", points, "")
-                for column, level, points in definition.items(at)
-            ]
+            rows += [(step.name, item_in_words(i), i.points, "") for i in definition.items(at)]
             found = sorted(conditions(definition.regions(at)).items())
             rows += [(step.name, text, np.nan, ACTIONS[action]) for action, text in found]
         return pd.DataFrame(rows, columns=["step", "item", "points", "action"])
@@ -175,15 +181,16 @@ class Protocol(Rule):
         """
         self.convergence.warn()
         table = self.definition.intake.read(self.study, patients, self.study.columns)
-        return self.follow(table, unobtainable)[1]
+        return self.applied(table, unobtainable).decisions
 
     def evaluate(
         self,
         data: TableSource,
-        by: str | None = None,
+        by: By = None,
         ci_prob: float = 0.9,
         *,
         prevalence: float | Literal["observed"] | None = None,
+        against: "Protocol | None" = None,
     ) -> "Evaluation":
         """Apply the protocol, unchanged, to patients with known outcomes, and see how it did.
 
@@ -191,32 +198,90 @@ class Protocol(Rule):
         ----------
         data : DataFrame or path
             The outcome, and the tests on each patient's path. A patient who lacks one is
-            unresolved, and is never imputed or dropped: results come with bounds instead.
+            unresolved, and is never dropped: results come with bounds, beside an imputed estimate.
             The study's weights, clusters and correction for unknown outcomes apply here too.
         by
-            A column, such as the site, for whose groups to report as well.
+            A column such as the site, or a list of them, for whose groups to report as well.
         ci_prob
             The probability of the intervals.
         prevalence
             The population's, to which costs and predictive values are weighted; or "observed",
             for the sample's own. By default the study's, if it states one.
+        against
+            Another protocol, such as today's practice, from which to give paired `differences`.
         """
         from bayesseq.evaluation.protocols import evaluate
 
         self.convergence.warn()
-        study, steps, coding = self.study, self.definition.steps_used, self.definition.coding
-        table = self.definition.intake.read(study, data, [*study.needed_columns, *grouping(by)])
-        return evaluate(study, steps, coding, self.follow, table, by, ci_prob, prevalence)
+        if not isinstance(against, Protocol | None):
+            raise InputError(f"against must be a protocol, not {type(against).__name__}.")
+        wanted = [
+            *self.study.needed_columns,
+            *grouping(by),
+            *(against.study.columns if against else ()),
+        ]
+        table = self.definition.intake.read(self.study, data, wanted)
+        table = table.loc[table.notna().any(axis="columns").to_numpy()]
+        if not len(table):
+            raise InputError("The table has a header but no patients.")
+        other = against.under(self.definition.intake).applied(table) if against else None
+        return evaluate(
+            self.applied(table), self.definition.coding, table, by, ci_prob, prevalence, other
+        )
 
-    def follow(
-        self, table: pd.DataFrame, unobtainable: str | Sequence[str] = ()
-    ) -> tuple[Paths, pd.DataFrame]:
+    def validation_size(
+        self,
+        power: float = 0.8,
+        *,
+        ci_prob: float = 0.9,
+        expected: float | None = None,
+        prevalence: float | None = None,
+    ) -> "ValidationSize":
+        """The cases and patients that a new study needs in order to confirm the target.
+
+        It is confirmed if the interval that `evaluate` gives lies wholly on the right side of it.
+
+        Parameters
+        ----------
+        power
+            The chance of confirming it, if the protocol is as good as expected.
+        ci_prob
+            The probability of that interval.
+        expected, prevalence
+            The sensitivity (in a rule-in study, the false-positive rate) and the prevalence to
+            plan for. By default, those of `performance`.
+        """
+        from bayesseq.evaluation.sample_size import validation_size
+
+        given = _Planned(power=power, expected=expected, prevalence=prevalence)
+        target = self.study.target
+        rate = np.ravel(given.expected or self.performance["tpr" if target.rules_out else "fpr"])
+        share = given.prevalence or float(self.performance["prevalence"].mean())
+        return validation_size(
+            target, target.lapse(rate, rate), share, given.power, tails(ci_prob)[1]
+        )
+
+    def under(self, intake: Intake) -> "Protocol":
+        """The protocol, doubting also the values that another does where it has no range itself."""
+        own = self.definition.intake
+        numeric = {column.name for column in self.definition.columns if not column.levels}
+        ranges = {name: limits for name, limits in intake.ranges.items() if name in numeric}
+        stricter = own.model_copy(update={"ranges": ranges | own.ranges})
+        return Protocol(self.definition.model_copy(update={"intake": stricter}))
+
+    def applied(self, table: pd.DataFrame, unobtainable: str | Sequence[str] = ()) -> Applied:
         """The paths of a table's patients through the steps, and what `decide` says of them."""
-        results = read_results(self.definition, table, unobtainable)
-        paths, risk, notes, withheld = decided(self.definition, results)
-        actions = decisions(self.study, paths, risk, table.index)
+        definition, study = self.definition, self.study
+        results = read_results(definition, table, unobtainable)
+        paths, risk, notes, withheld = decided(definition, results)
+        actions = decisions(study, paths, risk, table.index)
         actions.loc[withheld, "next_test"] = np.nan
-        return paths, with_notes(actions, notes, results.implausible.any(axis=1), table)
+        return Applied(
+            study.model_copy(update={"steps": study.steps[: definition.steps_used]}),
+            paths,
+            with_notes(actions, notes, results.implausible.any(axis=1), table),
+            partial(imputed_paths, definition, results, paths),
+        )
 
     @property
     def uses_lottery(self) -> bool:

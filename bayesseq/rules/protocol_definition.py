@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from bayesseq.cohort import Coding, Column, Study
+from bayesseq.cohort.columns import shown
 from bayesseq.cohort.intake import Intake
 from bayesseq.cohort.keys import Amount, Names, Number, Proportion
 from bayesseq.evaluation.paths import TEST
@@ -54,7 +55,7 @@ class Subgroup(Part):
 
 
 class Price(Part):
-    """A scorecard's measures less those of the full protocol, under each draw."""
+    """A paper form's measures less those of the full protocol, under each draw."""
 
     tpr: tuple[float, ...]
     fpr: tuple[float, ...]
@@ -131,11 +132,14 @@ class Definition(Part):
 
     def regions(self, step: int) -> list[Region]:
         """Who gets each action at a step."""
-        return self.stages[step].regions(self.known(step))
+        return self.stages[step].regions(self._shown(step))
 
     def items(self, step: int) -> list[Item]:
         """The sum that a step is worked by, if any."""
-        return self.stages[step].items(self.known(step))
+        return self.stages[step].items(self._shown(step))
+
+    def _shown(self, step: int) -> list[Column]:
+        return [shown(self.study, column) for column in self.known(step)]
 
     @property
     def steps_used(self) -> int:

@@ -9,9 +9,10 @@ from pydantic import BaseModel
 
 from bayesseq.cohort import TableSource
 from bayesseq.cohort.spec import Spec
+from bayesseq.evaluation.groups import By
 from bayesseq.rules.saving import write_json
 from bayesseq.support.arrays import Bools
-from bayesseq.support.files import PathLike
+from bayesseq.support.files import PathLike, replacing
 
 __all__ = ["Rule", "with_notes"]
 
@@ -39,7 +40,7 @@ class Rule(ABC):
         """Say what to do for each patient."""
 
     @abstractmethod
-    def evaluate(self, data: TableSource, /, by: str | None = None, ci_prob: float = 0.9) -> object:
+    def evaluate(self, data: TableSource, /, by: By = None, ci_prob: float = 0.9) -> object:
         """Apply the rule, unchanged, to patients with known outcomes, and see how it did."""
 
     @abstractmethod
@@ -49,6 +50,14 @@ class Rule(ABC):
     def save(self, path: PathLike) -> None:
         """Write the rule as JSON, which holds no patient's row and loads without PyMC."""
         write_json(path, self.KIND, self.content)
+
+    def calculator(self, path: PathLike) -> None:
+        """Write one offline HTML page that asks for a patient's results, and applies the rule."""
+        from bayesseq.rules.calculator.page import calculator_page
+
+        page = calculator_page(self.content)
+        with replacing(path) as scratch:
+            scratch.write_text(page, encoding="utf-8")
 
     def __repr__(self) -> str:
         return self.describe()

@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri
 from bayesseq.cohort import TableSource, Trial, encode
 from bayesseq.cohort.reading.tables import column_if_present
 from bayesseq.evaluation.doubly_robust import net_benefit
+from bayesseq.evaluation.groups import By
 from bayesseq.evaluation.treatment import observed_performance, try_out
 from bayesseq.rules.rule import Rule, with_notes
 from bayesseq.rules.treatment_definition import MEASURES, TreatmentDefinition
@@ -112,7 +113,7 @@ class TreatmentRule(Rule, TreatmentDefinition):
     def evaluate(
         self,
         patients: TableSource,
-        by: str | None = None,
+        by: By = None,
         ci_prob: float = 0.9,
         *,
         propensity: float | str | None = None,
@@ -126,7 +127,7 @@ class TreatmentRule(Rule, TreatmentDefinition):
         Parameters
         ----------
         by
-            A column whose groups are also to be reported one by one.
+            A column, or a list of them, whose groups are also to be reported one by one.
         propensity
             As in `Trial`, for these patients. By default a column or "estimate" is as in
             training, and a fixed allocation is the one observed here.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesseq.cohort.goals import Target
 from bayesseq.evaluation.paths import REFER
 from bayesseq.rules.protocol import Protocol
 from bayesseq.rules.protocol_definition import Request
@@ -30,12 +31,15 @@ __all__ = [
     "flow",
     "forms",
     "fronts",
+    "more_patients",
+    "on_paper",
     "referred",
 ]
 
 ADOPTED = "This protocol"
 RATES = ["tpr", "fpr", "expected_cost"]
 _ASSURANCES = (0.5, 0.8, 0.9, 0.95)
+_ENOUGH_GUARDED = 2000
 _FOREIGN = (
     "The protocol was not adopted from this fit, so their figures cannot share a page. Get one "
     "from fit.protocol(), and compare others by name with protocols={...}."
@@ -164,3 +168,27 @@ def better_order(fit: Fit, protocol: Protocol) -> Notes:
     """A note if another order of the tests is clearly better than the protocol's."""
     with single_blas_thread():
         return tuple(better_order_notes(fit.search, protocol.definition.request))
+
+
+def on_paper(forms: Mapping[str, Protocol | None], target: Target) -> Protocol | None:
+    """The paper form with the lower error; the simpler, if they are within `fpr_within`."""
+
+    def error(protocol: Protocol) -> float:
+        request, mean = protocol.definition.request, protocol.performance.mean()
+        slack = request.fpr_within * (request.form == "scorecard")
+        return float(target.error(mean["tpr"].to_numpy(), mean["fpr"].to_numpy())) + slack
+
+    return min((p for form, p in forms.items() if p and form != "full"), key=error, default=None)
+
+
+def more_patients(fit: Fit, protocol: Protocol) -> Results:
+    """A `plan`, where there are few enough guarded patients for more to matter."""
+    request, guarded = (
+        protocol.definition.request,
+        fit.cohort.outcome.values == fit.study.target.guarded,
+    )
+    if request.order is None and fit.draws.resampling.outcomes_among(guarded) < _ENOUGH_GUARDED:
+        with suppress(InputError):
+            keys = request.model_dump(include={"budget", "max_reach", "assurance", "fpr_within"})
+            return {"plan": fit.plan(**keys)}
+    return {}

@@ -40,7 +40,7 @@ def followed(search: Search, protocol: Protocol, convergence: Convergence) -> Fo
     if is_from(protocol, convergence):
         learner = search.learner(tuple(zip(tests)), definition.request.form)
         return learner.followed(definition.stages)._replace(optimism=definition.optimism)
-    paths, _ = protocol.follow(_table(search.subsets))
+    paths = protocol.applied(_table(search.subsets)).paths
     if np.any(paths.action == TEST):
         raise InputError(
             "The protocol cannot decide every patient of this fit. Check that its columns and "

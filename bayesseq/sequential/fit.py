@@ -21,6 +21,7 @@ from bayesseq.sequential.front import front, limits_of, solver_statistics
 from bayesseq.sequential.owl_rules import owl_rules
 from bayesseq.sequential.pathway import Pathway, step_draws
 from bayesseq.sequential.performance import measures
+from bayesseq.sequential.plan import cohort_sizes, plan
 from bayesseq.sequential.regression import RiskRegression
 from bayesseq.sequential.risk import RiskDraws
 from bayesseq.support.arrays import Ints
@@ -124,7 +125,7 @@ class Fit(BaseFit[Cohort, RiskRegression]):
         max_reach: Reach | None = None,
         assurance: float = 0.9,
         fpr_within: float = 0.01,
-        form: Literal["full", "scorecard"] = "full",
+        form: Literal["full", "cutoffs", "scorecard"] = "full",
         lottery: bool = False,
         order: Sequence[str] | Literal["best"] | None = None,
     ) -> Protocol:
@@ -139,7 +140,8 @@ class Fit(BaseFit[Cohort, RiskRegression]):
         fpr_within
             Adopt the cheapest rule whose error is within this of the best that the limit allows.
         form
-            "scorecard" gives rounded linear scores, for use on paper.
+            For use on paper, "cutoffs" gives a few conditions on the results themselves, and
+            "scorecard" gives whole points for bands of each result.
         lottery
             Where many patients have the same result at step 1, allow a random share of them to be
             tested.
@@ -191,6 +193,38 @@ class Fit(BaseFit[Cohort, RiskRegression]):
         )
         with single_blas_thread():
             return owl_rules(self.pathway, limit, within, self.convergence)
+
+    def plan(
+        self,
+        *,
+        patients: int | Sequence[int] | None = None,
+        budget: float | None = None,
+        max_reach: Reach | None = None,
+        assurance: float = 0.9,
+        fpr_within: float = 0.01,
+    ) -> xr.Dataset:
+        """What `protocol` would achieve with more patients like these, in the study's own order.
+
+        Parameters
+        ----------
+        patients
+            Sizes of the whole cohort. By default, 1, 2, 4 and 8 times this one's.
+        budget, max_reach, assurance, fpr_within
+            As for `protocol`.
+
+        Returns
+        -------
+        Dataset
+            Over (chain, draw, patients): the `tpr` and `fpr` of the protocol that such a cohort
+            would give. The draws allow both for the population and for that cohort's luck.
+        """
+        limits = {"budget": budget, "max_reach": max_reach, "fpr_within": fpr_within}
+        request, sizes = (
+            self._request(assurance=assurance, **limits),
+            cohort_sizes(patients, len(self.cohort)),
+        )
+        with single_blas_thread():
+            return plan(self.search, request, sizes, self.convergence)
 
     def performance(self, protocol: Protocol) -> xr.Dataset:
         """How any protocol, such as today's `practice`, performs in this fit's patients.

@@ -28,7 +28,7 @@ from bayesseq.support.convergence import Convergence
 from bayesseq.support.labelled import over_draws
 from bayesseq.support.logistic import probability
 
-__all__ = ["gains_at", "linear_basis", "owl_rules", "scaled_prices"]
+__all__ = ["gains_at", "owl_rules", "scaled_prices"]
 
 DECISIONS = ("rule_out", "refer")
 # The labels are free of noise, so the penalty need only make the solution unique. It is relative to

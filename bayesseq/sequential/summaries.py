@@ -13,6 +13,7 @@ from bayesseq.support.labelled import SAMPLE_DIMS
 __all__ = [
     "affordable",
     "at_budget",
+    "clinical_measures",
     "comparison",
     "differences",
     "efficient",
@@ -30,6 +31,25 @@ def rules_per_thousand(
     missed, needless = per_thousand(rules["tpr"], rules["fpr"], prevalence)  # type: ignore[arg-type]
     counted = rules.assign(missed=missed, needless=needless, cost=1000 * rules["expected_cost"])
     return summarise(counted, ci_prob, dim)
+
+
+def clinical_measures(performance: xr.Dataset, ci_prob: float) -> pd.DataFrame:
+    """A protocol's measures, with its `specificity`, likelihood ratios and `cost_per_case` found.
+
+    The ratios are summarised by their medians, since their means need not exist.
+    """
+    tpr, fpr = performance["tpr"], performance["fpr"]
+    table = summarise(performance.assign(specificity=1 - fpr), ci_prob)
+    ratios = {
+        "positive_lr": (tpr, fpr),
+        "negative_lr": (1 - tpr, 1 - fpr),
+        "cost_per_case": (performance["expected_cost"], tpr * performance["prevalence"]),
+    }
+    for name, (above, below) in ratios.items():
+        draws = (above / below.where(below > 0)).to_numpy().ravel()
+        ends = np.quantile(draws, [0.5, *tails(ci_prob)])
+        table[[name, f"{name}_lower", f"{name}_upper"]] = [ends]
+    return table
 
 
 def comparison(draws: xr.Dataset, ci_prob: float) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-__all__ = ["WIDTH", "amount", "chance", "count", "exactly", "percent"]
+__all__ = ["WIDTH", "amount", "chance", "count", "exactly", "money", "percent"]
 
 WIDTH = 96
 
@@ -10,6 +10,13 @@ WIDTH = 96
 def amount(value: float) -> str:
     """A cost, to the nearest unit unless it is small."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.3g}"
+
+
+def money(value: float, currency: str | None) -> str:
+    """An `amount` after its currency's sign, or before its code."""
+    if not currency or currency[-1].isalpha():
+        return f"{amount(value)} {currency or ''}".rstrip()
+    return f"{'-' if value < 0 else ''}{currency}{amount(abs(value))}"
 
 
 def chance(value: float) -> str:

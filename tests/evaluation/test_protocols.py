@@ -159,7 +159,7 @@ def test_outcomes_are_read_as_in_training(demo_fit, tmp_path):
         ({"patient": [1, 2, 3, 1]}, {}, "repeats patients"),
         ({"y": np.nan}, {}, "missing in every row"),
         ({}, {"by": "hospital"}, "hospital"),
-        ({}, {"by": ["x1", "x2"]}, "one column"),
+        ({}, {"by": ["x1", "X1"]}, "named twice"),
         ({}, {"ci_prob": 90}, "ci_prob"),
         ({}, {"prevalence": 10}, "prevalence"),
     ],

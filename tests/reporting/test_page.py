@@ -104,8 +104,11 @@ def test_the_scorecard_is_shown_with_its_price(page, demo_fit, cells):
     shown = cells(page.html, "forms")["Scorecard"][1]
     assert numbers(shown) == pytest.approx(quantiles(100 * card.performance.fpr), abs=0.05)
     pd.testing.assert_frame_equal(page.tables["scorecard"], card.scorecard())
-    section = page.html.split("A scorecard for use")[1].split("</section>")[0]
-    assert "the score is" in section and "the risk is" not in section
+    cut_offs = demo_fit.protocol(budget=2000, form="cutoffs")
+    better = min((card, cut_offs), key=lambda each: float(each.performance["fpr"].mean()))
+    pd.testing.assert_frame_equal(page.tables["paper"], better.scorecard())
+    section = page.html.split("A version for use on paper")[1].split("</section>")[0]
+    assert "rule out if" in section.lower() and "the risk is" not in section
 
 
 @pytest.mark.parametrize("kind", ["study", "trial"])

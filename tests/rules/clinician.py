@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+LEVELS = {"low", "middle", "high"}  # not all of them reach every step
 NUMBER = r"-?\d+(?:\.\d+)?%?"
 BOUNDS = {
     rf"(?:below|less than) ({NUMBER})": ["<"],
@@ -59,7 +60,7 @@ def compared(values, sign, printed, rounded):
 def within(values, span, rounded):
     """Read "above 3", "3 or less", "from 1 to 3", "at least 1 and below 3" or a level."""
     if not pd.api.types.is_numeric_dtype(values):
-        assert span in set(values), f"{span!r} is not a level of {values.name}"
+        assert span in LEVELS | set(values), f"{span!r} is not a level of {values.name}"
         return certain(values == span)
     truths = [certain(np.ones(len(values), dtype=bool))]
     for part in span.split(" and "):
@@ -93,12 +94,10 @@ def holds(condition, table, rounded, subgroup=None):
 
 
 def total(formula, table):
-    """Work a sum such as "4 × a - b + 2 (if c is high) + 3 × [d = north]"."""
+    """Work a sum such as "4 × a - b + 3 × [d = north]"."""
     signed = re.split(r" ([+-]) ", " " + (formula if formula[:2] == "- " else f"+ {formula}"))
     score = pd.Series(0.0, table.index)
     for sign, term in zip(signed[1::2], signed[2::2], strict=True):
-        if level := re.fullmatch(rf"({NUMBER}) \(if (\w+) is (.+)\)", term):
-            term = "{} × [{} = {}]".format(*level.groups())
         factor, _, item = term.rpartition(" × ")
         column, _, level = item.strip("[]").partition(" = ")
         values = table[column].astype(str) == level if level else table[column]
@@ -106,13 +105,26 @@ def total(formula, table):
     return score.round(9)
 
 
+def points(card, table):
+    """Add up lines such as "3 age is 60 or more" and "0.5 psa, per unit"."""
+    parts, score = re.split(rf"(?:^| )({NUMBER}) (\w+)(?= is |, per unit)", card), 0.0
+    for worth, column, text in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+        by_unit = text == ", per unit"
+        score += float(worth) * (
+            table[column]
+            if by_unit
+            else within(table[column], text.removeprefix(" is "), False).surely
+        )
+    return np.round(score, 9)
+
+
 def permitted(instruction, table, rounded, subgroup=None):
     """For each action that a step names, the patients to whom its words may give it."""
     conditions, otherwise = {}, None
+    instruction, _, card = instruction.partition(" The score adds up: ")
+    table = table.assign(**{"the score": points(card, table)})
     for clause in instruction.removesuffix(".").split("; "):
-        if clause.startswith("score = "):
-            table = table.assign(**{"the score": total(clause.removeprefix("score = "), table)})
-        elif " if " in clause:
+        if " if " in clause:
             action, _, condition = clause.partition(" if ")
             conditions[action] = condition
         else:
@@ -141,7 +153,7 @@ def instructions(protocol):
     """Each printed step's instruction by its name, and the steps said to be never ordered."""
     (paragraph,) = (p for p in plain(protocol).split("\n\n") if re.match(r"\s*1\. ", p))
     steps, _, never = " ".join(paragraph.split()).partition(" Never ordered: ")
-    lines = re.split(r"(?:^|(?<=\.) )\d+\. ", steps)[1:]
+    lines = re.split(r"(?:^| )\d+\. (?=[A-Z])", steps)[1:]
     found = [re.fullmatch(r"(.+?)(?: \(.*? of patients\))?: (.+)", line).groups() for line in lines]
     return dict(found), never.removesuffix(".").split(", ") if never else []
 

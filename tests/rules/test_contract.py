@@ -11,6 +11,7 @@ from scipy.special import expit
 
 import bayesseq as bs
 from bayesseq.cohort.synthetic_trials import synthetic_trial
+from tests.rules.browser import interpreted
 from tests.rules.clinician import instructions, permitted, plain, printed_mean, total, within
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesseq.ConvergenceWarning")
@@ -136,9 +137,16 @@ CASES = {
     ),
     "unused test": fitted(study("a", "b grade", "noise"), "Never ordered: Third", budget=70),
     "scorecard": fitted(
-        study("a age grade", "b scan"), r"score = .*\(if grade is", budget=50, form="scorecard"
+        study("a age grade", "b scan"), r"adds up: .* grade is", budget=50, form="scorecard"
     ),
     "scorecard of one marker": fitted(study("a", "b c"), "if a is", budget=60, form="scorecard"),
+    "cut-offs": fitted(study("a age grade", "b c"), "if .* and ", budget=50, form="cutoffs"),
+    "cut-offs with floors": fitted(
+        study("a grade", "b", min_tpr_by={"grade": 0.7}),
+        "grade is low and",
+        budget=60,
+        form="cutoffs",
+    ),
     "practice": stated(
         {
             "First": {"rule_out": {"age": {"at_most": 50}}, "refer": {"age": {"above": 70}}},
@@ -303,3 +311,62 @@ def test_the_reloaded_file_is_the_same_rule(case, tmp_path):
     pd.testing.assert_frame_equal(loaded.decide(patients), rule.decide(patients))
     results = (each.evaluate(patients) for each in (loaded, rule))
     pd.testing.assert_frame_equal(*(getattr(result, "table", result) for result in results))
+
+
+def at_the_edges(case, count):
+    """Patients of whom half have a value on, or just beside, a number that the rule turns on."""
+    rule, rng = case.rule, np.random.default_rng(0)
+    patients = case.patients.sample(count, replace=True, random_state=0, ignore_index=True)
+    definition = getattr(rule, "definition", rule)
+    printed = [float(n) for n in re.findall(r"-?\d+\.?\d*", plain(rule).partition("\n\n  Sens")[0])]
+    for at, column in enumerate(definition.columns):
+        own = patients[column.name].astype(object)
+        if not column.levels:
+            limits = [
+                end for end in definition.intake.ranges.get(column.name, ()) if end is not None
+            ]
+            marks = [x for stage in getattr(definition, "stages", ()) for x in stage.landmarks(at)]
+            edges = rng.choice([*printed, *marks, *limits], count)
+            edges += rng.choice([0, 0, -1e-7, 1e-7], count) * np.abs(edges)
+            own = own.mask(rng.random(count) < 0.5 / len(definition.columns), edges)
+        if hasattr(rule, "study"):
+            own = own.mask(rng.random(count) < 0.002, "unobtainable").mask(rng.random(count) < 0.01)
+            limited = (rng.random(count) < 0.01) & own.map(lambda v: type(v) is float and v == v)
+            own[limited] = rng.choice(["<", ">"], limited.sum()) + own[limited].astype(str)
+        patients[column.name] = own
+    return patients
+
+
+@pytest.mark.filterwarnings("ignore:Column .* far beyond")
+def test_the_calculator_gives_the_decisions(case, request, tmp_path):
+    thorough = request.node.callspec.id in (
+        "many columns",
+        "scorecard",
+        "cut-offs",
+        "practice",
+        "linear",
+        "gaussian",
+    )
+    rule, patients = case.rule, at_the_edges(case, 10_000 if thorough else 400)
+    rule.calculator(tmp_path / "page.html")
+    columns = getattr(rule, "definition", rule).columns
+    found = interpreted((tmp_path / "page.html").read_text(encoding="utf-8"), columns, patients)
+    if hasattr(rule, "study"):
+        decided = rule.decide(patients)
+        actions, refused = decided["action"].cat.codes, decided["note"].str.contains("is plausible")
+        assert (found["step"] == decided["step"].cat.codes)[~refused].all()
+        noted = decided["note"].str.contains("cannot be obtained")
+        assert (
+            found.reindex(columns=["note"])["note"].dropna().tolist()
+            == decided["note"][noted].str.split(" Review").str[0].tolist()
+        )
+        if "risk" in found:
+            np.testing.assert_allclose(
+                found["risk"].dropna(), decided["risk"][found["risk"].notna()], atol=1e-9
+            )
+    else:
+        unused = {c.name: case.patients[c.name][0] for c in columns if c.name not in rule.uses}
+        arms = rule.decide(patients.assign(**unused))["arm"]
+        actions, refused = pd.Index(rule.arm_labels).get_indexer(arms), arms.isna()
+    assert found["action"].isna().tolist() == refused.tolist()
+    assert (found["action"] == actions)[~refused].all()

@@ -171,8 +171,8 @@ def test_evaluate_keeps_every_patient_whom_the_rule_can_judge(rule):
 def test_evaluate_keeps_a_group_called_all_apart(rule):
     found = rule.evaluate(NEW.assign(ward=np.resize(["all", "b"], len(NEW))), "ward", 0.8)
     assert found.patients.to_dict() == {"all": 4000, "ward = all": 2000, "b": 2000}
-    with pytest.raises(bs.InputError, match="one column"):
-        rule.evaluate(NEW, by=["site"])
+    with pytest.raises(bs.InputError, match="must name a column"):
+        rule.evaluate(NEW, by=3)
 
 
 def test_evaluate_does_not_take_a_confounded_arm_for_random(rule):

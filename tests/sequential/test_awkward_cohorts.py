@@ -79,8 +79,8 @@ class TestManyLevels:
 @pytest.mark.parametrize("link", ["gp", "logistic"])
 def test_a_code_for_missing_does_not_rule_a_patient_out_in_silence(known_fit, link):
     protocol = known_fit(study_of(), patients(400), link=link, draws=50).protocol()
-    with pytest.warns(UserWarning, match=r"'a' has -999.0 \(row 2\)"):
-        protocol.decide(pd.DataFrame({"a": [-6, 6, -999]}))
+    notes = protocol.decide(pd.DataFrame({"a": [-6, 6, -999]}))["note"]
+    assert notes.str.startswith("a is -999").tolist() == [False, False, True]
 
 
 def test_a_rule_that_goes_against_the_risk_says_so(known_fit):

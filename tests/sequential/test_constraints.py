@@ -166,11 +166,11 @@ class TestSubgroups:
         assert found["tpr_upper"].min() < 0.8
         assert not found["flagged"].any()
 
-    def test_a_tiny_group_is_left_out(self, uncertain_fit):
+    def test_a_tiny_group_joins_the_next(self, uncertain_fit):
         table = clinic(300)
         table.loc[:2, "sex"] = "X"
         found = uncertain_fit(study_of(), table, draws=50).protocol().subgroups
-        assert found.loc["sex"].index.tolist() == ["F", "M"]
+        assert found.loc["sex"].index.tolist() == ["F or X", "M"]
 
 
 class TestDirections:
@@ -270,7 +270,7 @@ class TestOrderedLevels:
         rule = bs.from_draws(trial, table, draws, link="linear", seed=1).rule("linear")
         slopes = rule.coefficients / rule.coefficients["b"]
         assert slopes["grade (none 0, mild 1, severe 2)"] == pytest.approx(1, abs=0.05)
-        assert np.mean((rule.decide(table)["arm"] == "1") == (effect > 0)) > 0.98
+        assert np.mean((rule.decide(table)["arm"] == 1) == (effect > 0)) > 0.98
 
 
 class TestOrders:

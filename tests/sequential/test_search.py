@@ -168,7 +168,8 @@ class TestSharedCases:
 
     def test_words_and_decisions_agree_on_a_wild_value(self, shared):
         path = shared / "cases" / "refers-everyone.csv"
-        fit = bs.fit(self.study, path, link="logistic", chains=2, draws=200, seed=1)
+        study = self.study.model_copy(update={"ranges": {"a": (0, 999)}})
+        fit = bs.fit(study, path, link="logistic", chains=2, draws=200, seed=1)
         for budget in (10, 60):
             protocol = fit.protocol(budget=budget)
             everyone = protocol.decide(path)["action"].eq("refer").all()

@@ -19,7 +19,7 @@ from bayesseq.support.messages import name_cells, quoted
 _TO_ASCII = {ord("−"): "-"} | {0xFEE0 + ord(plain): plain for plain in "0123456789.,+-<>"}
 _SPACES = "[ \u00a0\u202f\u2009'’]"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1.234 is about one, or about a thousand
-_BEYOND = 1e-6  # of a limit: how far past it a result such as <0.1 is placed
+BEYOND = 1e-6  # of a limit: how far past it a result such as <0.1 is placed
 
 
 class Numbers(NamedTuple):
@@ -97,7 +97,7 @@ def _from_text(cells: pd.Series, blanks: list[str]) -> tuple[Floats, Bools | boo
     plain = text.str.replace(",", "", regex=False).mask(swap, swapped).where(point | comma)
     values = _cast(pa.array(plain.str.replace(_SPACES, "", regex=True)))
     beyond *= np.isfinite(values)
-    values = values + _BEYOND * beyond * np.abs(np.nan_to_num(values + (values == 0)))
+    values = values + BEYOND * beyond * np.abs(np.nan_to_num(values + (values == 0)))
     return values, filled & ~(point | comma), beyond
 
 

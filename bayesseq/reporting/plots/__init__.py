@@ -3,6 +3,7 @@
 from bayesseq.reporting.plots.fronts import front, reach_surface, thresholds
 from bayesseq.reporting.plots.owl import effect, owl_boundary, owl_coefficients
 from bayesseq.reporting.plots.pathways import actions, flow
+from bayesseq.reporting.plots.planning import plan
 from bayesseq.reporting.plots.risks import calibration, decision_curve
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "front",
     "owl_boundary",
     "owl_coefficients",
+    "plan",
     "reach_surface",
     "thresholds",
 ]

@@ -77,7 +77,9 @@ def front(
         for marker, (name, row) in zip(_SUBSET_MARKERS, subsets.iterrows(), strict=False):
             mark(row, marker, style.short(f"All get {name}", 32, 2), "white")
         mark(strategies.loc[reference], "s", "All get every test", "white")
-    ax.set(xlabel="Mean cost per patient", ylabel=RATE_NAMES[error])
+    currency = f" ({protocol.study.currency})" if protocol and protocol.study.currency else ""
+    ax.set_xlabel(f"Mean cost per patient{currency}", **LITERAL)
+    ax.set_ylabel(RATE_NAMES[error])
     style.as_amount(ax.xaxis)
     style.as_percent(ax.yaxis)
     style.legend(ax, beside=True)

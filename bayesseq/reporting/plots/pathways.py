@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
+from bayesseq.cohort.columns import shown
 from bayesseq.reporting.plots import style
 from bayesseq.reporting.plots.style import BLUE, GREY, INK, LITERAL, ORANGE, PALE_BLUE, PALE_ORANGE
 from bayesseq.rules.protocol import Protocol
@@ -105,7 +106,8 @@ def actions(
         column = leading_column(fit)
     else:
         column = style.position(marker, fit.study.columns, "column")
-    shares, described = action_shares(fit, point, column), fit.cohort.columns[column]
+    shares = action_shares(fit, point, column)
+    described = shown(fit.study, fit.cohort.columns[column])
     ax = style.axes(ax, (6.5, 3.6))
     looks = {
         "rule_out": {"label": "Rule out", "facecolor": BLUE},

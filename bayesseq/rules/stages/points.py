@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from bayesseq.cohort import Column
 from bayesseq.rules.stages.bands import BandedStage, Bands
-from bayesseq.rules.stages.stage import End, Item, Region, Span
+from bayesseq.rules.stages.stage import Among, End, Item, Region, Span
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.logistic import probability
 from bayesseq.support.records import Part
@@ -18,20 +18,38 @@ __all__ = ["Card", "CardStage", "Points"]
 
 
 class Points(Part):
-    """What one column adds to a score: points `per_unit` of a number, or `by_level`."""
+    """What one column adds to a score: points `by_level`, or by band between a number's `edges`.
+
+    A value on an edge is in the band above it. Without either, a number has points `per_unit`.
+    """
 
     column: int
     per_unit: float = 0.0
     by_level: tuple[int, ...] = ()
+    edges: tuple[float, ...] = ()
 
     def __call__(self, values: Floats) -> Floats:
         own = values[:, self.column]
-        return np.array(self.by_level)[own.astype(int)] if self.by_level else self.per_unit * own
+        if not self.by_level:
+            return self.per_unit * own
+        at = np.searchsorted(self.edges, own, side="right") if self.edges else own.astype(int)
+        return np.array(self.by_level)[at]
 
     def fits(self, columns: Sequence[Column]) -> bool:
-        """Whether the column is among these, with as many levels."""
-        known = 0 <= self.column < len(columns)
-        return known and len(self.by_level) == len(columns[self.column].levels)
+        """Whether the column is among these, with as many levels or bands."""
+        if not 0 <= self.column < len(columns):
+            return False
+        bands = len(self.edges) + 1 if self.edges else 0
+        return len(self.by_level) == len(columns[self.column].levels) + bands
+
+    def conditions(self, column: Column) -> Sequence[Span | Among | None]:
+        """Who gets each of the points `by_level`; a lone None for points by unit."""
+        if not self.edges:
+            return [
+                Among(column.name, (level,)) if level else None for level in column.levels or [""]
+            ]
+        bands = pairwise([-np.inf, *self.edges, np.inf])
+        return [Span(column.name, End(low, True), End(high)) for low, high in bands]
 
 
 class Card(Part):
@@ -89,14 +107,21 @@ class CardStage(BandedStage):
     def fits(self, columns: Sequence[Column]) -> bool:
         return super().fits(columns) and all(points.fits(columns) for points in self.card.points)
 
+    def landmarks(self, column: int) -> list[float]:
+        own = [points for points in self.card.points if points.column == column]
+        cuts = [cut for bands in self.bands for cut in bands.cuts]
+        return [
+            x for p in own for x in p.edges or (np.divide(cuts, p.per_unit) if p.per_unit else ())
+        ]
+
     def items(self, columns: Sequence[Column]) -> list[Item]:
         if len(self.card.points) < 2:
             return []
         return [
-            Item(columns[points.column].name, level, worth)
+            Item(columns[points.column].name, condition, worth)
             for points in self.card.points
-            for level, worth in zip(
-                columns[points.column].levels or [""],
+            for condition, worth in zip(
+                points.conditions(columns[points.column]),
                 points.by_level or [points.per_unit],
                 strict=True,
             )
@@ -106,6 +131,14 @@ class CardStage(BandedStage):
     def _regions(self, bands: Bands, columns: Sequence[Column]) -> Iterator[Region]:
         """By the score; or, for a card of one column, in that column's own terms."""
         only = self.card.points[0] if len(self.card.points) == 1 else None
+        if only and only.edges:
+            found = np.searchsorted(bands.cuts, only.by_level, side="right")
+            starts = np.flatnonzero(np.diff(found, prepend=-1))
+            ends = np.array([-np.inf, *only.edges, np.inf])[[*starts, -1]].tolist()
+            for band, (start, stop) in zip(found[starts].tolist(), pairwise(ends), strict=True):
+                span = Span(columns[only.column].name, End(start, True), End(stop))
+                yield from bands.regions(band, span)
+            return
         if only and only.by_level:
             yield from bands.by_level(columns[only.column], np.nextafter(only.by_level, np.inf))
             return

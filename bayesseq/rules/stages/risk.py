@@ -10,6 +10,7 @@ from pydantic import model_validator
 from bayesseq.cohort import Column
 from bayesseq.features.basis import Basis
 from bayesseq.rules.stages.bands import BandedStage, Bands
+from bayesseq.rules.stages.conditions import CutoffStage
 from bayesseq.rules.stages.stage import End, Region, Span
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.logistic import probability
@@ -61,11 +62,12 @@ class Strata(Part):
 
 
 class RiskStage(BandedStage):
-    """Cut-offs on the estimated risk."""
+    """Cut-offs on the estimated risk; or the `plain` ones on a result that those amounted to."""
 
     kind: Literal["risk"] = "risk"
     score: Score
     strata: Strata | None = None
+    plain: CutoffStage | None = None
 
     @property
     def strata_count(self) -> int:
@@ -73,8 +75,24 @@ class RiskStage(BandedStage):
 
     def act(self, values: Floats, lottery: Floats | None = None) -> tuple[Ints, Floats]:
         log_odds = self.score(values)
+        if self.plain:
+            return self.plain.act(values)[0], probability(log_odds)
         stratum = self.strata(values, log_odds) if self.strata else 0
         return self._apply(log_odds, values, stratum, lottery), probability(log_odds)
+
+    @property
+    def as_learnt(self) -> Self:
+        return self.model_copy(update={"plain": None})
+
+    @property
+    def rest(self) -> int | None:
+        return self.plain.rest if self.plain else None
+
+    def actions(self, columns: Sequence[Column]) -> set[int]:
+        return self.plain.actions(columns) if self.plain else super().actions(columns)
+
+    def regions(self, columns: Sequence[Column]) -> list[Region]:
+        return self.plain.regions(columns) if self.plain else super().regions(columns)
 
     @property
     def used(self) -> list[int]:
@@ -85,12 +103,14 @@ class RiskStage(BandedStage):
 
     def fits(self, columns: Sequence[Column]) -> bool:
         own = self.score.basis.columns
-        return super().fits(columns) and all(
+        sound = super().fits(columns) and (self.plain is None or self.plain.fits(columns))
+        return sound and all(
             own[at : at + 1] == tuple(columns[at : at + 1]) != () for at in self.used
         )
 
     def landmarks(self, column: int) -> Iterable[float]:
-        return self.score.basis.scales[column].knots if column in self.used else ()
+        knots = self.score.basis.scales[column].knots if column in self.used else ()
+        return self.plain.landmarks(column) if self.plain else knots
 
     @property
     def usual_ranges(self) -> list[tuple[float, float]]:

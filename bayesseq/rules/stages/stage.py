@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from bayesseq.cohort import Column
 from bayesseq.support.arrays import Floats, Ints
@@ -50,10 +50,10 @@ class Region(NamedTuple):
 
 
 class Item(NamedTuple):
-    """One line of a sum that is worked by hand: `points` for a level, or for each unit."""
+    """One line of a sum that is worked by hand: `points` where a condition holds, or by unit."""
 
     column: str
-    level: str
+    condition: Span | Among | None
     points: float
 
 
@@ -94,6 +94,11 @@ class Stage(Part, ABC):
     def landmarks(self, column: int) -> Iterable[float]:
         """Values of a numeric column, between any two of which its effect does not turn."""
         return ()
+
+    @property
+    def as_learnt(self) -> Self:
+        """The stage before it was put more plainly."""
+        return self
 
     @property
     def rest(self) -> int | None:

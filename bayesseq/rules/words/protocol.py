@@ -1,16 +1,18 @@
 """A protocol in words that a clinician can read."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from bayesseq.evaluation.counts import per_thousand
-from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST
+from bayesseq.evaluation.paths import TEST
 from bayesseq.rules.protocol_definition import Definition
-from bayesseq.rules.words.regions import conditions, formula
+from bayesseq.rules.words.kinds import action_words, kinds_of_patient
+from bayesseq.rules.words.regions import conditions, item_in_words
 from bayesseq.support.arrays import Floats
-from bayesseq.support.formats import WIDTH, amount, chance, count
+from bayesseq.support.formats import WIDTH, chance, count, exactly, money
 from bayesseq.support.intervals import interval
 
 __all__ = ["aim", "describe", "instruction"]
@@ -25,27 +27,25 @@ def aim(definition: Definition) -> str:
         floor = 100 * (1 - study.target.allowance)
         goal = f"Fewest needless referrals with sensitivity of at least {floor:g}%"
         for column, least in study.min_tpr_by.items():
-            goal += f", and {100 * least:g}% at each level of {column}"
+            goal += f", and {100 * least:g}% at each level of {study.name_of(column)}"
     else:
         ceiling = 100 * study.target.allowance
         goal = f"Most cases found with a false-positive rate of at most {ceiling:g}%"
     if request.budget is not None:
-        limit = f"within a budget of {amount(request.budget)} a patient"
+        limit = f"within a budget of {money(request.budget, study.currency)} a patient"
     elif request.max_reach:
         shares = (
             f"{name} for at most {100 * share:g}%" for name, share in request.max_reach.items()
         )
         limit = f"with {' and '.join(shares)} of patients"
     else:
-        limit = f"at the least cost within {100 * request.fpr_within:g} in 100 of testing everyone"
+        limit = "at the least cost that is nearly as accurate as giving everyone every test"
     return f"{goal} (assurance {100 * request.assurance:g}%), {limit}."
 
 
 def instruction(definition: Definition, step: int) -> str:
     """One step's rule as a sentence, less any sum of points."""
-    steps = definition.study.steps
-    following = steps[min(step + 1, len(steps) - 1)].name
-    verbs = {RULE_OUT: "rule out", REFER: "refer", TEST: f"order {following}"}
+    verbs = action_words(definition, step)
     found, rest = conditions(definition.regions(step)), definition.stages[step].rest
     *first, last = sorted((action for action in verbs if action in found), key=lambda a: a == rest)
     if not first:
@@ -61,20 +61,16 @@ def describe(definition: Definition, ci_prob: float) -> str:
     if definition.fitted:
         reach = np.reshape(definition.draws["reach"], (len(definition.draws["tpr"]), -1))
         shares = [f" ({_share(share)} of patients)" for share in (1.0, *reach.mean(axis=0))]
-    lines = [
-        f"{step + 1}. {study.steps[step].name}{shares[step]}: {_worked(definition, step)}"
-        for step in range(used)
-    ]
+    lines = [line for step in range(used) for line in _step(definition, step, shares[step])]
     if unused := [step.name for step in study.steps[used:]]:
-        lines.append(f"Never ordered: {', '.join(unused)}.")
+        lines.append(f"  Never ordered: {', '.join(unused)}.")
+    kinds = kinds_of_patient(definition)
     verdict = definition.convergence
     warning = [str(verdict)] if verdict and not verdict.converged else []
     paragraphs = [
         [textwrap.fill(text, WIDTH) for text in (*warning, study.title, aim(definition)) if text],
-        [
-            textwrap.fill(line, WIDTH, initial_indent="  ", subsequent_indent=" " * 5)
-            for line in lines
-        ],
+        lines,
+        *([] if kinds is None else [[textwrap.indent(kinds.to_string(index=False), "  ")]]),
         *(_expectations(definition, ci_prob) if definition.fitted else ()),
     ]
     return "\n\n".join("\n".join(paragraph) for paragraph in paragraphs)
@@ -84,10 +80,14 @@ def _share(value: float) -> str:
     return "under 1%" if value < 0.005 else f"{value:.0%}"
 
 
-def _worked(definition: Definition, step: int) -> str:
-    """A step's instruction, after any sum that it needs."""
-    items = definition.items(step)
-    return (f"score = {formula(items)}; " if items else "") + instruction(definition, step)
+def _step(definition: Definition, step: int, share: str) -> Iterator[str]:
+    """A step's instruction, and the points of any score that it needs."""
+    name, items = definition.study.steps[step].name, definition.items(step)
+    text = f"{step + 1}. {name}{share}: {instruction(definition, step)}"
+    text += " The score adds up:" * bool(items)
+    yield textwrap.fill(text, WIDTH, initial_indent="  ", subsequent_indent=" " * 5)
+    for item in items:
+        yield f"{exactly(item.points):>9}  {item_in_words(item)}"
 
 
 def _expectations(definition: Definition, ci_prob: float) -> list[list[str]]:
@@ -101,7 +101,9 @@ def _expectations(definition: Definition, ci_prob: float) -> list[list[str]]:
     rows = {
         "Sensitivity": estimate(draws["tpr"], "{:.1%}".format),
         "False-positive rate": estimate(draws["fpr"], "{:.1%}".format),
-        "Cost per patient": estimate(draws["expected_cost"], amount),
+        "Cost per patient": estimate(
+            draws["expected_cost"], partial(money, currency=definition.study.currency)
+        ),
         "Missed cases per 1,000": estimate(missed, count),
         "Needless referrals per 1,000": estimate(needless, count),
     }

@@ -7,7 +7,7 @@ import numpy as np
 from bayesseq.rules.stages.stage import Among, Item, Region, Span
 from bayesseq.support.formats import exactly, percent
 
-__all__ = ["conditions", "formula", "values_in_words"]
+__all__ = ["conditions", "item_in_words", "values_in_words"]
 
 _ALWAYS, _ANYTHING = "always", "anything"
 _OTHERWISE = "no other rule applies"
@@ -24,14 +24,11 @@ def conditions(regions: Sequence[Region]) -> dict[int, str]:
     return {action: _any_of(own, lottery) for action, own in by_action.items()}
 
 
-def formula(items: Sequence[Item]) -> str:
-    """A sum of points."""
-    terms = []
-    for column, level, points in items:
-        size = exactly(abs(points))
-        term = f"{size} (if {column} is {level})" if level else f"{size} × {column}"
-        terms.append(("- " if points < 0 else "+ ") + term.removeprefix("1 × "))
-    return " ".join(terms).removeprefix("+ ")
+def item_in_words(item: Item) -> str:
+    """What earns some points."""
+    if item.condition is None:
+        return f"{item.column}, per unit"
+    return f"{item.column} is {values_in_words(item.condition)}"
 
 
 def _any_of(regions: Sequence[Region], lottery: bool) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesseq.cohort.goals import Target
+from bayesseq.cohort import Study
 from bayesseq.cohort.intake import Intake
-from bayesseq.cohort.study import BEST_ORDER
+from bayesseq.cohort.study import BEST_ORDER, FORM_NAMES
 from bayesseq.dual import FPR, REACH, TPR
 from bayesseq.evaluation.paths import REFER, RULE_OUT, Paths
 from bayesseq.rules.protocol import Protocol
@@ -21,10 +21,10 @@ from bayesseq.sequential.performance import measures
 from bayesseq.support.arrays import Floats
 from bayesseq.support.convergence import Convergence
 from bayesseq.support.errors import InputError
-from bayesseq.support.formats import amount, percent
+from bayesseq.support.formats import money, percent
 from bayesseq.support.logistic import probability
 from bayesseq.support.messages import counted
-from bayesseq.support.notes import Note
+from bayesseq.support.notes import Note, about
 
 __all__ = ["adopt"]
 
@@ -43,7 +43,10 @@ def adopt(search: Search, request: Request, convergence: Convergence) -> Protoco
         name: np.subtract(definition.draws[name], full.draws[name]).round(6)
         for name in Price.model_fields
     }
-    notes = (*definition.notes, *_price_notes(differences, request.form, definition.study.target))
+    notes = (
+        *definition.notes,
+        *_price_notes(differences, FORM_NAMES[request.form], definition.study),
+    )
     price = Price.model_validate({name: draws.tolist() for name, draws in differences.items()})
     return Protocol(definition.model_copy(update={"notes": notes, "price": price}))
 
@@ -56,7 +59,7 @@ def _definition(
     if not found.within_limit:
         raise InputError(_out_of_reach(found, request))
     learner, pathway, risk = found.pool.learner, found.pool.pathway, found.pool.pathway.risk
-    stages = found.pool.stages(found.choice)
+    stages = learner.simplified(found.pool.stages(found.choice))
     rule = learner.followed(stages)._replace(optimism=order.optimism)
     (draws,) = measures(risk, [rule])
     chances = checks.chances(np.array([found.choice.ladder]), found.choice.rungs[None])
@@ -69,6 +72,7 @@ def _definition(
         *_lottery_notes(search, order, request, found),
         *_inversion_notes(learner, rule.delivered),
         *learner.notes(),
+        *about("synthetic", risk.cohort.notes),
     )
     return Definition(
         study=pathway.study.without_filters(),
@@ -115,7 +119,7 @@ def _out_of_reach(nearest: Found, request: Request) -> str:
             "orders " + ", ".join(f"{s.name} for {share:.0%}" for s, share in shares),
         )
     nearest_one = "nearest" if request.budget is None else "cheapest"
-    form = "protocol" if request.form == "full" else request.form
+    form = FORM_NAMES[request.form].removeprefix("full ")
     return (
         f"With {' and '.join(causes) or 'these tests'}, {limit} cannot meet the target with "
         f"assurance {request.assurance:g}: the {nearest_one} {form} that does {needs}. Raise the "
@@ -211,7 +215,7 @@ def _inversion_notes(learner: Learner, paths: Paths) -> Iterator[Note]:
         )
 
 
-def _price_notes(differences: dict[str, Floats], form: str, target: Target) -> Iterator[Note]:
+def _price_notes(differences: dict[str, Floats], form: str, study: Study) -> Iterator[Note]:
     def points(name: str) -> str:
         return f"{100 * differences[name].mean():+z.1f} points"
 
@@ -219,11 +223,12 @@ def _price_notes(differences: dict[str, Floats], form: str, target: Target) -> I
     yield Note(
         "price",
         f"Against the full protocol, the {form} changes the false-positive rate by "
-        f"{points('fpr')} and sensitivity by {points('tpr')}, and costs {amount(abs(cost))} "
+        f"{points('fpr')} and sensitivity by {points('tpr')}, and costs "
+        f"{money(abs(cost), study.currency)} "
         f"{'less' if cost < 0 else 'more'} a patient. Its limits and assurance were checked after "
         "rounding.",
     )
-    if (differences["fpr"] if target.rules_out else -differences["tpr"]).mean() > _POOR:
+    if (differences["fpr"] if study.target.rules_out else -differences["tpr"]).mean() > _POOR:
         yield Note(
             "form", f"A {form} loses much here. Prefer the full protocol wherever it can be run."
         )

@@ -31,13 +31,14 @@ class StepScore(NamedTuple):
         How many of them lie below each row's score.
     log_odds
         The log-odds of the outcome that each row's score stands for.
-    rank_shift
-        How far those would move, among the others, were the patient left out.
+    place, rank_shift
+        A finer score in the same order, and how far it would move were the patient left out.
     """
 
     cuts: Floats
     bins: Ints
     log_odds: Floats
+    place: Floats
     rank_shift: Floats
 
 
@@ -61,6 +62,10 @@ class Learner(ABC):
     def strata(self, step: int) -> Strata | None:
         """The subgroups that have cut-offs of their own at a step, if the form has any."""
         return None
+
+    def simplified(self, stages: Sequence[ProtocolStage]) -> tuple[ProtocolStage, ...]:
+        """Stages that are easier to read, and send every training patient the same way."""
+        return tuple(stages)
 
     def notes(self) -> Iterable[Note]:
         """What a reader should know about the scores."""
@@ -86,15 +91,15 @@ class Learner(ABC):
         for own, score, groups in zip(stand_ins, self.scores, self.groups, strict=True):
             for group in np.unique(groups):
                 rows = np.flatnonzero(groups == group)
-                scores, first = np.unique(score.log_odds[rows], return_index=True)
-                held_out = score.log_odds[rows] + score.rank_shift[rows]
+                scores, first = np.unique(score.place[rows], return_index=True)
+                held_out = score.place[rows] + score.rank_shift[rows]
                 own[rows] = rows[first[np.searchsorted((scores[1:] + scores[:-1]) / 2, held_out)]]
         return stand_ins
 
     @cached_property
     def alike(self) -> list[Ints]:
         """The large sets of rows that step 1 cannot tell apart, if a step follows it."""
-        score = self.scores[0].log_odds.round(9)
+        score = self.pathway.scored[0].log_odds.round(9)
         _, tie, sizes = np.unique(score, return_inverse=True, return_counts=True)
         large = sizes >= MANY_ALIKE * len(self.pathway.risk.tables)
         return [
@@ -108,7 +113,8 @@ class Learner(ABC):
         def paths(stand_ins: Ints | None) -> Paths:
             def act(step: int, rows: Ints) -> Ints:
                 scored = rows if stand_ins is None else stand_ins[step, rows]
-                return stages[step].act(values[scored], lottery[rows])[0]
+                stage = stages[step] if stand_ins is None else stages[step].as_learnt
+                return stage.act(values[scored], lottery[rows])[0]
 
             return follow(act, len(stages), len(values))
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import betainc
 
 from bayesseq.cohort import Column
+from bayesseq.cohort.columns import shown
 from bayesseq.cohort.goals import Target
 from bayesseq.evaluation.paths import REFER, Paths, safe_action
 from bayesseq.evaluation.rates import jeffreys
@@ -54,7 +55,9 @@ def subgroups(pathway: Pathway, held_out: Paths) -> tuple[Subgroup, ...]:
     decided_first = (held_out.step == 0) & (held_out.action != safe_action(target))
     for at in chain(*(study.step_columns[:-1] or study.step_columns)):
         column = risk.cohort.columns[pathway.positions[at]]
-        groups = list(_groups(column, pathway.subsets.values[:, pathway.positions[at]]))
+        groups = list(
+            _groups(shown(study, column), pathway.subsets.values[:, pathway.positions[at]])
+        )
         for joined in pooled([members.sum() / len(risk.tables) for _, members in groups]):
             name = " or ".join(groups[each][0] for each in joined)
             members = np.any([groups[each][1] for each in joined], axis=0)
@@ -109,7 +112,9 @@ def subgroup_notes(found: Sequence[Subgroup], pathway: Pathway) -> Iterator[Note
                 else f"add bands of it to {study.steps[0].name} as a column, and "
             )
             remedy = f"To protect them, {banding}set min_tpr_by={{{quoted(name)}: {floor}}}."
-        yield Note("subgroup", f"Where {each.column} is {each.group}, {what}. {remedy}")
+        yield Note(
+            "subgroup", f"Where {study.name_of(each.column)} is {each.group}, {what}. {remedy}"
+        )
     if more := len(flagged[_MOST_NAMED:]):
         others = listing(list(dict.fromkeys(each.column for each in flagged[_MOST_NAMED:])))
         yield Note("subgroup", f"The same holds for {counted(more, 'more group')}, of {others}.")

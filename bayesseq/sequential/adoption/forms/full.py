@@ -1,15 +1,17 @@
 """The full protocol: cut-offs on the posterior-mean risk."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 from scipy.special import logit
 
-from bayesseq.rules.stages import RiskStage
+from bayesseq.evaluation.paths import TEST
+from bayesseq.rules.stages import ProtocolStage, RiskStage
 from bayesseq.rules.stages.bands import Bands
 from bayesseq.rules.stages.risk import ON_A_CUT, Score, Strata
 from bayesseq.sequential.adoption.forms.monotone import monotone
+from bayesseq.sequential.adoption.forms.plain import plain_stage
 from bayesseq.sequential.adoption.learner import Learner, StepScore
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.logistic import probability
@@ -37,7 +39,7 @@ class FullLearner(Learner):
             percents = self.round_cuts(100 * probability(log_odds - 1e-6), _CUTS).round(6)
             cuts = logit(np.unique(percents[(percents > 0) & (percents < 100)]) / 100)
         shift = pathway.scored[step].rank_shift
-        return StepScore(cuts, np.searchsorted(cuts, log_odds), log_odds, shift)
+        return StepScore(cuts, np.searchsorted(cuts, log_odds), log_odds, log_odds, shift)
 
     def strata(self, step: int) -> Strata | None:
         """There are none once a column has a direction: a worse result could change the stratum."""
@@ -51,6 +53,18 @@ class FullLearner(Learner):
         return RiskStage(
             score=self._risk_scores[step], strata=strata, bands=bands, by=by, sizes=sizes
         )
+
+    def simplified(self, stages: Sequence[ProtocolStage]) -> tuple[ProtocolStage, ...]:
+        """A step on several columns that amounts to cut-offs on one of them becomes those."""
+        paths, simple = self.followed(stages).delivered, list(stages)
+        columns = [self.pathway.risk.cohort.columns[at] for at in self.pathway.positions]
+        for step, stage in enumerate(stages):
+            rows, directions = paths.step >= step, self._directions(step)
+            if len(directions) > 1 and not stage.uses_lottery:
+                actions = np.where(paths.step > step, TEST, paths.action)[rows]
+                plain = plain_stage(self.pathway.values[rows], actions, columns, directions)
+                simple[step] = stage.model_copy(update={"plain": plain})
+        return tuple(simple)
 
     def notes(self) -> Iterator[Note]:
         for at, step in enumerate(self.pathway.study.steps):

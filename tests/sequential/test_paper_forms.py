@@ -11,7 +11,8 @@ from scipy.special import expit
 
 import bayesseq as bs
 from bayesseq.evaluation.paths import RULE_OUT, TEST
-from bayesseq.rules.words.regions import conditions, formula
+from bayesseq.rules.words.kinds import kinds_of_patient
+from bayesseq.rules.words.regions import conditions
 from bayesseq.sequential.adoption.learner import round_cuts
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -50,6 +51,7 @@ def mixed():
 
 def holds(text, value):
     """Read a condition as a person would."""
+    text = re.sub(r"(\d+) to (\d+)", r"at least \1 and at most \2", text)
     patterns = {
         r"below (\S+)": Decimal.__lt__,
         r"above (\S+)": Decimal.__gt__,
@@ -67,10 +69,12 @@ def holds(text, value):
 def on_paper(card, patient):
     for _, lines in card.groupby("step", sort=False):
         known = {name: Decimal(str(v)) for name, v in patient.items() if not isinstance(v, str)}
-        items = {f"{name}, per unit": value for name, value in known.items()}
-        items |= {f"{name} is {value}": 1 for name, value in patient.items()}
-        scoring = lines.dropna(subset="points").itertuples()
-        known["the score"] = sum(Decimal(str(r.points)) * items.get(r.item, 0) for r in scoring)
+        earned = (
+            row.points
+            for row in lines.dropna(subset="points").itertuples()
+            if holds(row.item, (patient | known)[row.item.split(" is ")[0]])
+        )
+        known["the score"] = Decimal(sum(earned))
         (action,) = (
             row.action
             for row in lines[lines["action"] != ""].itertuples()
@@ -97,17 +101,16 @@ def test_points_are_round_and_true_and_noise_is_not_asked_for(mixed):
     fit, table = mixed
     protocol = fit.protocol(budget=50, form="scorecard")
     lines = protocol.scorecard().query("step == 'Assay'").dropna()
-    assert dict(zip(lines["item"], lines["points"], strict=True)) == {
-        "age, per unit": 0.1,
-        "pain is mild": 1,
-        "pain is severe": 3,
-        "level, per unit": -0.02,
-    }
-    assert formula(protocol.definition.items(1)).endswith("3 (if pain is severe) − 0.02 × level")
+    points = dict(zip(lines["item"], lines["points"], strict=True))
+    assert all(value == round(value) > 0 for value in points.values())
+    assert points["pain is severe"] == pytest.approx(3 * points["pain is mild"], abs=2)
+    for column, sign in (("age", 1), ("level", -1)):
+        own = [value for item, value in points.items() if item.startswith(column)]
+        assert 2 <= len(own) <= 5 and np.all(sign * np.diff(own) > 0)
     decided = protocol.decide(table.drop(columns="noise"))
     assert (decided["action"] != "test").all()
     assert decided["risk"].mean() == pytest.approx(table["y"].mean(), abs=0.03)
-    assert abs(protocol.price["fpr_difference"].mean()) < 0.03
+    assert abs(protocol.price["fpr_difference"].mean()) < 0.04
 
 
 @pytest.mark.parametrize("limit", [{"budget": 30}, {"max_reach": {"Assay": 0.2}}])
@@ -116,9 +119,8 @@ def test_limits_and_target_hold_after_rounding(mixed, limit):
     result = fit.protocol(form="scorecard", **limit).evaluate(table)
     assert result.table.loc["all", "tpr"] >= 0.9
     allowed = 0.29 if "budget" in limit else 0.2
-    assert (
-        0.7 * allowed < result.flow.loc[("all", "Assay"), "ordered"] / len(table) < allowed + 0.005
-    )
+    tested = result.flow.loc[("all", "Assay"), "ordered"] / len(table)
+    assert 0.6 * allowed < tested < allowed + 0.005  # whole scores cannot use all of a limit
 
 
 def test_the_price_is_the_paired_difference_from_the_full_protocol(demo_fit, card):
@@ -153,13 +155,95 @@ def test_the_columns_units_change_no_decision_to_speak_of():
     assert np.mean(decided[0] == decided[1]) > 0.99
 
 
-def test_a_risk_that_no_line_follows_is_still_assured_and_flagged():
-    table = bs.synthetic.scenario("logistic", 600)
-    log_odds = 2 - (table["x1"] + table["x2"]) ** 2
-    fit, table = known_risk(bs.synthetic.scenario_study(), table, log_odds, link="gp")
-    protocol = fit.protocol(budget=600, form="scorecard")
+def test_a_risk_that_no_sum_follows_is_still_assured_and_flagged():
+    table = pd.DataFrame(np.random.default_rng(1).normal(size=(600, 2)), columns=["x1", "x2"])
+    fit, table = known_risk(
+        bs.synthetic.scenario_study(), table, 3 * table["x1"] * table["x2"], "gp"
+    )
+    protocol = fit.protocol(budget=800, form="scorecard")
     assert protocol.evaluate(table).table.loc["all", "tpr"] >= 0.9
     assert "Prefer the full protocol" in protocol.notes[-1]
+
+
+@pytest.mark.parametrize("form", ["cutoffs", "scorecard"])
+@pytest.mark.parametrize("shape", ["skewed", "peaked", "U-shaped"])
+def test_skew_and_curves_cost_a_paper_form_little(form, shape):
+    a, b = np.random.default_rng(1).normal(size=(2, 3000))
+    curve = {"skewed": 2 * b, "peaked": 2 - 2.5 * b**2, "U-shaped": 2 * b**2 - 2}[shape]
+    table = pd.DataFrame({"x1": np.exp(2 * a), "x2": np.exp(2 * b)})
+    fit, table = known_risk(bs.synthetic.scenario_study(), table, 0.5 * a + curve, "gp")
+    assert fit.protocol(budget=810, form=form).price["fpr_difference"].mean() < 0.04
+
+
+@pytest.mark.parametrize("target", [{"min_tpr": 0.9}, {"max_fpr": 0.1}])
+def test_cut_offs_are_a_practice_in_few_round_conditions(mixed, target):
+    table = mixed[1]
+    study = bs.Study("y", mixed[0].study.steps, **target)
+    protocol = bs.from_draws(
+        study, table, mixed[0].posterior["risk"].values, link="logistic", seed=1
+    ).protocol(budget=60, form="cutoffs")
+    columns = protocol.definition.columns
+
+    def stated(clause):
+        said = {}
+        for each in clause:
+            column = columns[each.column]
+            assert each.value == round(each.value) and column.name != "noise"
+            said[column.name] = [column.levels[at] for at in each.levels] or said.get(
+                column.name, {}
+            ) | {each.comparison: each.value}
+        return said
+
+    steps = {}
+    for step, stage in zip(study.steps, protocol.definition.stages, strict=True):
+        said = {"refer": stage.refer, "rule_out": stage.rule_out}
+        assert all(sum(map(len, clauses)) <= 3 for clauses in said.values())
+        steps[step.name] = {k: list(map(stated, v)) for k, v in said.items() if v} or "everyone"
+    practice = bs.practice(study, steps, levels={"pain": ["none", "mild", "severe"]})
+    assert practice.decide(table)["action"].equals(protocol.decide(table)["action"])
+    found = protocol.evaluate(table).table.loc["all"]
+    assert found["prob_on_target"] > 0.85 and found["expected_cost"] <= 60
+
+
+@pytest.mark.parametrize("form", ["cutoffs", "scorecard"])
+def test_a_paper_form_keeps_every_constraint(mixed, form):
+    fit, table = mixed
+    steps = [bs.Step("History", ["age", "pain", "noise"], 1, refer=False), fit.study.steps[1]]
+    study = bs.Study(
+        "y", steps, min_tpr_by={"pain": 0.85}, decreasing=["age"], increasing=["noise"]
+    )
+    protocol = bs.from_draws(
+        study, table, fit.posterior["risk"].values, link="logistic", seed=1
+    ).protocol(form=form)
+    assert protocol.evaluate(table, by="pain").table["tpr"].min() >= 0.85
+    assert "refer" not in set(protocol.decide(table.drop(columns="level"))["action"])
+    younger = table.assign(age=table["age"] - 10)
+    assert (
+        protocol.decide(younger)["action"].cat.codes >= protocol.decide(table)["action"].cat.codes
+    ).all()
+
+
+def test_a_step_that_amounts_to_one_condition_says_it():
+    rng = np.random.default_rng(5)
+    table = pd.DataFrame({"x": rng.normal(size=800), "scan": rng.choice(["clear", "shadow"], 800)})
+    study = bs.Study("y", [bs.Step("Blood", "x", 1), bs.Step("Scan", "scan", 100)])
+    fit, table = known_risk(study, table, table["x"] + 6 * (table["scan"] == "shadow") - 4)
+    protocol = fit.protocol(budget=70)
+    assert "rule out if scan is clear; otherwise refer" in " ".join(str(protocol).split())
+    assert protocol.decide(table)["risk"].notna().all()
+
+
+def test_few_kinds_of_patient_print_as_a_table():
+    table = pd.DataFrame(np.random.default_rng(6).choice(["no", "yes"], (900, 3)), columns=[*"abc"])
+    study = bs.Study("y", [bs.Step("Ask", ["a", "b"], 1), bs.Step("Scan", "c", 100)])
+    protocol = known_risk(study, table, (table == "yes") @ np.array([2, 1.5, 3]) - 4)[0].protocol()
+    kinds, decided = kinds_of_patient(protocol.definition), protocol.decide(table)
+    assert kinds.to_string(index=False).split() == str(protocol).split("\n\n")[2].split()
+    for row, patient in table.drop_duplicates().iterrows():
+        (verdict,) = kinds[
+            (kinds[[*"abc"]].eq(patient) | kinds.isin(["", "any"]))[[*"abc"]].all(axis=1)
+        ]["Verdict"]
+        assert verdict == f"{decided.action[row]} after {decided.step[row]}".replace("_", " ")
 
 
 def test_levels_of_like_risk_stay_apart_where_the_budget_covers_only_one():

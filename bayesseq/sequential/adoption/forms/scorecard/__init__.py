@@ -1,1 +1,0 @@
-"""The scorecard form of a protocol."""

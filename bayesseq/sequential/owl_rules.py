@@ -14,7 +14,7 @@ import xarray as xr
 
 from bayesseq.cohort.goals import Limit
 from bayesseq.dual import FPR, REACH, TPR, Chains, Layout, Prices, chain_batches, solve
-from bayesseq.evaluation.paths import ACTIONS, REFER, RULE_OUT, TEST, Paths, follow
+from bayesseq.evaluation.paths import ACTIONS, REFER, RULE_OUT, TEST, follow
 from bayesseq.features.basis import Basis
 from bayesseq.owl import check_gaps, solve_linear
 from bayesseq.posterior.draws import Arrays
@@ -38,6 +38,7 @@ _TOLERANCE = 1e-4
 # The optimum may split a group of equal patients, as no rule can. A slightly higher price of a
 # lapse gives all of them the safer action.
 _CAUTION = 0.005
+_SAMPLED = 1500  # patients for one draw's rules, in a cohort of over twice as many
 
 
 class _Inputs(NamedTuple):
@@ -48,6 +49,7 @@ class _Inputs(NamedTuple):
     layout: Layout
     features: Floats  # (patient, term), in the order of the steps
     known: list[int]  # how many terms each step has
+    sampling: tuple[Ints, Floats] | None = None  # an order of the patients, and their chances
 
 
 def owl_rules(
@@ -61,7 +63,11 @@ def owl_rules(
         table = risk.table(number)
         shared = pathway.projections(table), pathway.layout(number)
         inputs = _Inputs(table, *shared, basis.features(table.values), known)
-        return partial(_solve_block, inputs, pathway.problem, limit, fpr_within)
+        solved = partial(_solve_block, problem=pathway.problem, limit=limit, within=fpr_within)
+        if len(table.values) > 2 * _SAMPLED:
+            pilot = solved(inputs, risk.fitted_to(number)[:1])["rules"][0]
+            inputs = inputs._replace(sampling=_sampling(inputs.features, pilot))
+        return partial(solved, inputs)
 
     arrays = risk.map(work_on, "Fitting each draw's rules")
     check_gaps(arrays["gap"])
@@ -143,7 +149,7 @@ def scaled_prices(chains: Chains, problem: Programmes, limit: Limit, within: flo
 
 
 def _solve_block(
-    inputs: _Inputs, problem: Programmes, limit: Limit, within: float, draws: Ints
+    inputs: _Inputs, draws: Ints, problem: Programmes, limit: Limit, within: float
 ) -> Arrays:
     layout = inputs.layout
     log_odds, weights, _ = step_draws(inputs.table, inputs.projections, draws, held_out=True)
@@ -153,36 +159,69 @@ def _solve_block(
         prices.outcomes[..., TPR if problem.target.rules_out else FPR] *= 1 + _CAUTION
         losses = prices.action_losses(chains, problem.barred)
         for at, draw in enumerate(range(len(draws))[batch]):
-            own = log_odds[:, draw], weights[draw].astype(float)
-            results.append(_draw_rules(inputs, chains.log_odds[at], losses[at], *own))
+            patients, counts = _sample(inputs, int(draws[draw]))
+            own = log_odds[:, draw, patients], counts * weights[draw, patients]
+            rules, gap = _draw_rules(inputs, chains.log_odds[at], losses[at], patients, *own)
+            risk = probability(log_odds[-1, draw])
+            results.append((rules, _outcomes(rules, inputs.features, weights[draw], risk), gap))
     return dict(
         zip(("rules", "outcomes", "gap"), map(np.array, zip(*results, strict=True)), strict=True)
     )
 
 
-def _draw_rules(
-    inputs: _Inputs, nodes: Floats, losses: Floats, log_odds: Floats, weights: Floats
-) -> tuple[Floats, Floats, float]:
-    """One draw's rules, (step, decision, term + 1), their outcomes and the largest duality gap."""
-    steps, risks = len(log_odds), probability(log_odds.astype(float))
-    rules = np.zeros((steps, len(DECISIONS), inputs.features.shape[1] + 1))
-    gaps, everyone = np.zeros(steps), np.arange(len(weights))
+def _sampling(features: Floats, rules: Floats) -> tuple[Ints, Floats]:
+    """An order and chances by which to sample: half evenly, and half near one draw's boundaries."""
+    scores = rules[..., :-1] @ features.T + rules[..., -1:]
+    paths = follow(lambda step, rows: _actions(scores[step][:, rows]), len(rules), len(features))
+    near = np.zeros(len(features))
+    for step, decision in np.argwhere(rules[..., :-1].any(axis=-1)):
+        rows = np.flatnonzero(paths.step >= step)
+        rows = rows[np.abs(scores[step, decision, rows]).argsort()]
+        near[rows] += 1 / (np.arange(len(rows)) + len(rows) / 30 + 10)
+    chances = (1 / len(near) + near / (near.sum() or 1)) * _SAMPLED / (1 + near.any())
+    order = np.lexsort((scores[paths.step, -1, np.arange(len(near))], paths.step))
+    return order, np.cumsum(chances[order].clip(max=1))
 
-    def learn(step: int, patients: Ints) -> Ints:
-        features = inputs.features[patients, : inputs.known[step]]
-        gains = gains_at(inputs.layout, nodes, losses, step, risks[step, patients], patients)
-        slopes, intercepts, gaps[step] = _classify(features, gains * weights[patients])
+
+def _sample(inputs: _Inputs, draw: int) -> tuple[Ints, Floats]:
+    """A draw's systematic sample of the patients, and how many each stands for."""
+    if inputs.sampling is None:
+        return np.arange(len(inputs.features)), np.ones(len(inputs.features))
+    order, ends = inputs.sampling
+    places = np.searchsorted(ends, np.arange(np.random.default_rng(draw).random(), ends[-1]))
+    return order[places], 1 / (ends[places] - ends[places - 1] * (places > 0))
+
+
+def _draw_rules(
+    inputs: _Inputs,
+    nodes: Floats,
+    losses: Floats,
+    patients: Ints,
+    log_odds: Floats,
+    weights: Floats,
+) -> tuple[Floats, float]:
+    """One draw's rules, (step, decision, term + 1), and the largest duality gap."""
+    steps, risks = len(log_odds), probability(log_odds.astype(float))
+    rules, gaps = np.zeros((steps, len(DECISIONS), inputs.features.shape[1] + 1)), np.zeros(steps)
+
+    def learn(step: int, rows: Ints) -> Ints:
+        features = inputs.features[patients[rows], : inputs.known[step]]
+        gains = gains_at(inputs.layout, nodes, losses, step, risks[step, rows], patients[rows])
+        slopes, intercepts, gaps[step] = _classify(features, gains * weights[rows])
         if step == steps - 1:
             slopes, intercepts = np.vstack([-slopes, slopes]), np.append(-intercepts, intercepts)
         rules[step, :, : features.shape[1]], rules[step, :, -1] = slopes, intercepts
-        rule_out, refer = slopes @ features.T > -intercepts[:, None]
-        return np.select([refer, rule_out], [REFER, RULE_OUT], TEST)
+        return _actions(slopes @ features.T + intercepts[:, None])
 
     paths = follow(learn, steps, len(weights))
     # A step that nobody reaches gets the rules that everybody would want of it.
     for step in range(paths.step.max() + 1, steps):
-        learn(step, everyone)
-    return rules, _outcomes(paths, steps, weights / weights.sum(), risks[-1]), gaps.max()
+        learn(step, np.arange(len(weights)))
+    return rules, gaps.max()
+
+
+def _actions(scores: Floats) -> Ints:
+    return np.where(scores[1] > 0, REFER, np.where(scores[0] > 0, RULE_OUT, TEST))
 
 
 def _classify(features: Floats, gains: Floats) -> tuple[Floats, Floats, float]:
@@ -202,10 +241,14 @@ def _classify(features: Floats, gains: Floats) -> tuple[Floats, Floats, float]:
     return slopes / norm[:, None], intercepts / norm, float(gaps.max())
 
 
-def _outcomes(paths: Paths, steps: int, weights: Floats, risk: Floats) -> Floats:
-    """A rule's outcomes, ordered as the solver's, for `weights` that sum to 1."""
-    referred = weights * (paths.action == REFER)
-    prevalence, caught = weights @ risk, referred @ risk
-    reach = np.bincount(paths.step, weights, steps)[::-1].cumsum()[::-1][1:]
-    rates = (referred.sum() - caught) / (1 - prevalence), caught / prevalence, referred.sum()
-    return np.concatenate([rates, reach])
+def _outcomes(rules: Floats, features: Floats, weights: Floats, risk: Floats) -> Floats:
+    """The outcomes of one draw's rules in every patient, ordered as the solver's."""
+    here, referred, reach = weights / weights.sum(dtype=float), np.zeros(len(weights)), []
+    prevalence = here @ risk
+    for rule in rules:
+        rule_out, refer = rule[:, :-1] @ features.T > -rule[:, -1:]
+        reach.append(here.sum())
+        referred += here * refer
+        here = here * ~(rule_out | refer)
+    caught, total = referred @ risk, referred.sum()
+    return np.array([(total - caught) / (1 - prevalence), caught / prevalence, total, *reach[1:]])

@@ -118,3 +118,13 @@ def test_rules_and_scorecards_follow_each_imputation():
     card = fit.protocol(budget=1500, form="scorecard")
     assert card.performance["tpr"].mean() > 0.9
     assert card.performance["expected_cost"].mean() < 1520
+
+
+def test_a_large_cohort_s_sample_gives_the_rules_of_all_its_patients(monkeypatch):
+    fit, _ = true_fit(12_000, prevalence=0.05)
+    sampled = fit.owl_rules(budget=300).mean(["chain", "draw"])
+    monkeypatch.setattr("bayesseq.sequential.owl_rules._SAMPLED", 12_000)
+    whole = fit.owl_rules(budget=300).mean(["chain", "draw"])
+    assert not sampled.equals(whole)
+    for name, within in (("coefficient", 0.01), ("tpr", 0.003), ("fpr", 0.003), ("reach", 0.005)):
+        assert abs(sampled[name] - whole[name]).max() < within

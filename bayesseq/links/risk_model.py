@@ -15,6 +15,7 @@ from bayesseq.features.basis import Basis
 from bayesseq.features.feature_map import FeatureMap, map_features
 from bayesseq.features.link_curve import LinkCurve
 from bayesseq.links.design import design_data, observe
+from bayesseq.links.expansion import EXPANSION, expansion_data
 from bayesseq.links.laplace import Laplace, empirical_bayes
 from bayesseq.links.lock import one_at_a_time
 from bayesseq.links.priors import Priors, add_prior, check_priors
@@ -23,7 +24,9 @@ from bayesseq.support.arrays import Floats
 
 __all__ = ["DEFAULT_PRIORS", "model_data", "model_key", "risk_features", "risk_model"]
 
-_CURVE_PATIENTS = 2000
+_LARGE = 2000  # patients
+_OUTCOMES_TO_EXPAND = 10  # of the rarer kind, to each coefficient
+_CEILING = 4.0  # on the prior standard deviation of the log-odds that one curve explains
 
 # A scale is the standard deviation of the log-odds that a part of the model explains; a
 # relevance multiplies one column's share of it. The gamma priors have mean 0.5 and much of their
@@ -44,14 +47,14 @@ DEFAULT_PRIORS: Priors = {
 def model_key(feature_map: FeatureMap, patients: int) -> Hashable:
     """What models must share, their priors aside, to share a compilation."""
     kinds = tuple(block.kind for block in feature_map.blocks)
-    return "risk", kinds, len(feature_map.block), _is_large(feature_map, patients)
+    return "risk", kinds, len(feature_map.block), patients >= _LARGE
 
 
 def risk_features(basis: Basis, values: Floats, sample: Sample) -> FeatureMap:
     """The model's features. Under the GP link, a large cohort also learns the link's shape."""
     plain = map_features(basis, values)
     if set(plain.kinds()) == {"linear"} or sample.likelihood_weights.sum() < max(
-        _CURVE_PATIENTS, 15 * len(plain.block)
+        _LARGE, 15 * len(plain.block)
     ):
         return plain
     features = plain.matrix(values)
@@ -72,12 +75,19 @@ def model_data(feature_map: FeatureMap, values: Floats, sample: Sample) -> dict[
     slopes = approximation._replace(
         mean=mean[:-1], covariance=covariance[:-1, :-1], prior_sd=prior_sd[:-1]
     )
+    kinds = [block.kind for block in feature_map.blocks]
+    risk = expit(features @ slopes.mean + mean[-1])
+    large, outcome = len(values) >= _LARGE, sample.outcome.filled[sample.design.known]
+    ample = min(outcome.sum(), (1 - outcome).sum()) >= _OUTCOMES_TO_EXPAND * len(mean)
     return {
+        **(expansion_data(approximation) if large and ample and sample.intercepts is None else {}),
         "features": np.ascontiguousarray(features.T, dtype=np.float32),
         **design_data(sample),
+        "separation": np.array(np.cov(risk, sample.outcome.filled)[0, 1] / outcome.var(ddof=1)),
         "amplitude": _amplitude(feature_map),
+        "steepness": np.array([(k != "linear") / kinds.count(k) ** 0.5 / _CEILING for k in kinds]),
         "block": feature_map.block.astype(np.int64),
-        **whitening_data("coefficient", slopes, exact=_is_large(feature_map, len(values))),
+        **whitening_data("coefficient", slopes, feature_map.block if large else None),
     }
 
 
@@ -99,6 +109,10 @@ def risk_model(
         amplitude = pm.Data("amplitude", data["amplitude"], dims="feature")
         block = pm.Data("block", data["block"], dims="feature")
 
+        for name in ("separation", *EXPANSION):  # for the sampler
+            if name in data:
+                pm.Data(name, data[name])
+
         scales = []
         for kind in dict.fromkeys(block.kind for block in feature_map.blocks):
             scale = add_prior(priors, f"{kind}_scale")
@@ -112,7 +126,9 @@ def risk_model(
             ]
             model.add_coord(f"{kind}_column", names)
             scales.append(scale * add_prior(priors, f"{kind}_relevance", f"{kind}_column"))
-        spread = pt.concatenate(scales)[block] * amplitude
+        # Where the outcomes are nearly separable, nothing else would stop the curves growing.
+        scale, steepness = pt.concatenate(scales), pm.Data("steepness", data["steepness"])
+        spread = (scale / pt.sqrt(pt.sqrt(1 + (scale * steepness) ** 4)))[block] * amplitude
 
         intercept = add_prior(priors, "intercept")
         coefficient = whitened_normal("coefficient", spread, data, dims="feature")
@@ -121,11 +137,6 @@ def risk_model(
             "risk", pm.math.sigmoid(observe(outcome, log_odds, data, priors)), dims="patient"
         )
     return model
-
-
-def _is_large(feature_map: FeatureMap, patients: int) -> bool:
-    """Whether a gradient is so dear that exact whitening adds little to it."""
-    return feature_map.curve is not None and patients >= 60 * len(feature_map.block)
 
 
 def _amplitude(feature_map: FeatureMap) -> Floats:

@@ -49,7 +49,13 @@ def sampled_fit[F: BaseFit[Any, Any]](
     imputations = Imputations.of(cohort, seed, sampling.imputations_for(draws), draws)
     first = imputations.table(cohort, 0)
     sample = partial(
-        sampling.sample, draws=draws, chains=chains, seed=seed, retry=retry, progress=progress
+        sampling.sample,
+        draws=draws,
+        chains=chains,
+        seed=seed,
+        retry=retry,
+        progress=progress,
+        columns=[column.name for column in cohort.columns],
     )
     with single_blas_thread():
         regression = kind.REGRESSION.learn(cohort, first, link, seed, built_in=built_in)
@@ -62,7 +68,11 @@ def sampled_fit[F: BaseFit[Any, Any]](
             key = None if priors else regression.model_key()
             stored = ["cluster_effect"] * (cohort.intercepts is not None)
             run = sample(
-                model, key=key, stored=stored, imputed=imputed if imputations.cells.size else None
+                model,
+                key=key,
+                stored=stored,
+                expand=True,
+                imputed=imputed if imputations.cells.size else None,
             )
         else:
             regression.check_model(model)

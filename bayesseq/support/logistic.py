@@ -46,6 +46,7 @@ def newton_step(
     *,
     weights: Floats | float = 1.0,
     information: Floats | None = None,
+    blur: Floats | float = 1.0,
 ) -> NewtonStep:
     """Take one damped Newton step of a penalised logistic regression.
 
@@ -63,10 +64,12 @@ def newton_step(
         How many patients each row counts for.
     information : ndarray of shape (features, features), optional
         An earlier step's, which saves most of the work and leads to the same optimum.
+    blur : float or ndarray of shape (patients,)
+        A factor on each row's log-odds, which averages its risk over their uncertainty.
     """
-    fitted = probability(features @ coefficients)
+    fitted = probability(blur * (features @ coefficients))
     if information is None:
-        root = np.sqrt(weights * fitted * (1 - fitted))[:, None]
+        root = np.sqrt(blur * weights * fitted * (1 - fitted))[:, None]
         information = np.zeros((len(penalty), len(penalty)))
         for chunk in chunks(len(features)):
             rooted = features[chunk] * root[chunk]

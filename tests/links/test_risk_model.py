@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import expit, log_expit
 
 import bayesseq as bs
-from bayesseq.links import sampling
+from bayesseq.links import compiling
 
 STUDY = bs.Study("y", [bs.Step("only", ["x"], 1)])
 
@@ -41,7 +41,7 @@ def test_a_reused_compilation_gives_the_draws_of_a_fresh_one(monkeypatch):
     run = partial(bs.fit, STUDY, link="logistic", draws=500, seed=1)
     run(cohort(40))
     reused = run(cohort(90))
-    monkeypatch.setattr(sampling, "_compiled", {})
+    monkeypatch.setattr(compiling, "_kept", {})
     monkeypatch.setenv("BAYESSEQ_THREADS", "1")
     assert reused.posterior.equals(run(cohort(90)).posterior)
 
@@ -108,3 +108,11 @@ def test_an_edited_model_that_stays_poor_never_looks_good(tmp_path):
 def test_bad_settings_are_refused(options):
     with pytest.raises(bs.InputError, match=next(iter(options))):
         bs.fit(STUDY, cohort(), **options)
+
+
+def test_nearly_separate_outcomes_converge_at_the_first_attempt():
+    rng = np.random.default_rng(3)
+    table = pd.DataFrame({"x": rng.lognormal(size=400), "z": rng.integers(0, 2, 400)})
+    table["y"] = (table["x"] > 2) & (table["z"] == 0)
+    found = bs.fit(bs.Study("y", [bs.Step("only", ["x", "z"], 1)]), table, seed=1).convergence
+    assert found.converged and found.attempts == 1

@@ -7,13 +7,15 @@ from bayesseq.links.laplace import Laplace
 from bayesseq.links.whitening import FourthRoot, whitened_normal, whitening_data
 
 
-@pytest.mark.parametrize("exact", [False, True])
-def test_a_gaussian_posterior_is_standard_normal_once_whitened(exact):
+@pytest.mark.parametrize(
+    ("blocks", "stretch"), [(None, 1), (np.array([0, 1, 1]), 1), (np.array([0, 1, 1]), [1, 4, 4])]
+)
+def test_a_gaussian_posterior_is_standard_normal_once_whitened(blocks, stretch):
     rng = np.random.default_rng(0)
     x, y, sd = rng.normal(size=(30, 3)) + 1, rng.normal(size=30), np.array([0.1, 1, 3])
     covariance = np.linalg.inv(x.T @ x + np.diag(sd**-2.0))
-    data = whitening_data("b", Laplace(covariance @ x.T @ y, covariance, sd, 1.0), exact)
-    actual = 4 * sd if exact else sd  # only the exact form follows the scales exactly
+    data = whitening_data("b", Laplace(covariance @ x.T @ y, covariance, sd, 1.0), blocks)
+    actual = sd * stretch  # in sequence, the last block's scale is followed exactly
     with pm.Model(coords={"feature": range(3)}) as model:
         pm.Normal("y", x @ whitened_normal("b", actual, data, "feature"), observed=y)
     point = rng.normal(size=3)

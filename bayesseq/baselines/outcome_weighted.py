@@ -67,7 +67,7 @@ class OwlRule:
             patients,
         )
         check_plain(data)
-        return float(_value(data.outcome.values, data.treated, propensity, treat))
+        return float(_value(data.outcome.values, data.treated, propensity[:, 1], treat > 0))
 
     def __repr__(self) -> str:
         bandwidth = f", bandwidth {self.bandwidth:.3g}" * (self.kernel == "gaussian")
@@ -90,6 +90,8 @@ def owl(
     if not isinstance(trial, Trial):
         raise InputError(f"This baseline needs a Trial, not {type(trial).__name__}.")
     data = load_trial(trial, patients)
+    if len(data.arm_labels) > 2:
+        raise InputError("The paper's OWL compares two arms. Give `treatment` and `control`.")
     check_plain(data)
     check_arms(data)
     if (gaps := np.isnan(data.values).any(axis=0)).any():
@@ -101,7 +103,7 @@ def owl(
         remedy = 'Use kernel="linear", or fit and rule.'
         check_limit(len(data), MAX_GAUSSIAN_PATIENTS, "patients for a full kernel", remedy)
     resampling = Resampling(data, resolve_seed(seed))
-    propensity, _ = propensities(data, data.values, resampling)
+    propensity = propensities(data, data.values, resampling)[0][:, 1]
     sign = 1 if trial.larger_is_better else -1
     reward = sign * data.outcome.values - trial.min_benefit * data.treated
     weights = (reward - reward.min()) / np.where(data.treated, propensity, propensity - 1)

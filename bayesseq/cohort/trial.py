@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, field_validator, model_validator
 
 from bayesseq.cohort.keys import (
+    Labels,
     Name,
     Names,
     Number,
@@ -13,14 +14,17 @@ from bayesseq.cohort.keys import (
     not_empty,
     proportion,
 )
-from bayesseq.cohort.reading.labels import label_key
+from bayesseq.cohort.reading.labels import Label, label_key
 from bayesseq.cohort.spec import Spec
 from bayesseq.support.errors import InputError
 from bayesseq.support.messages import quoted
+from bayesseq.support.size_limits import check_limit
+
+MAX_ARMS = 8
 
 
 class Trial(Spec):
-    """Two arms to choose between, and the covariates on which the choice may rest.
+    """Arms to choose between, and the covariates on which the choice may rest.
 
     Parameters
     ----------
@@ -28,6 +32,8 @@ class Trial(Spec):
         The columns of the outcome, continuous or binary, and of the arm given.
     treatment, control : label, optional
         The two arms to compare. Needed unless the arms are 0/1, booleans or familiar words.
+    arms : list of labels, optional
+        In their place, all the arms to choose among. Effects are measured from the first.
     covariates : list of str
         Baseline columns that the rule may use.
     adjust : list of str
@@ -58,6 +64,7 @@ class Trial(Spec):
     arm: Name
     treatment: OneLabel | None = None
     control: OneLabel | None = None
+    arms: Labels | None = None
     covariates: Annotated[Names, AfterValidator(not_empty)]
     adjust: Names = ()
     larger_is_better: bool = True
@@ -84,9 +91,33 @@ class Trial(Spec):
         arms = [label_key(arm) for arm in (self.treatment, self.control) if arm is not None]
         if len(set(arms)) < len(arms):
             raise InputError(f"treatment and control are both {quoted(self.control)}.")
+        if self.arms is not None:
+            self._check_arms(self.arms)
         given = [self.propensity_column] if self.propensity_column else []
         self._check_columns(self.columns, (self.outcome, self.arm, *given))
         return self
+
+    def _check_arms(self, arms: tuple[Label, ...]) -> None:
+        if self.treatment is not None or self.control is not None:
+            raise InputError("Give `arms`, or `treatment` and `control`, not both.")
+        if len(set(map(label_key, arms))) < max(len(arms), 2):
+            raise InputError("arms: give two or more, each once, with the control first.")
+        check_limit(len(arms), MAX_ARMS, "arms", "Pool some, or leave some out.")
+        if len(arms) > 2 and self.propensity not in (None, "estimate"):
+            raise InputError(
+                "One propensity cannot serve three or more arms. Leave it out, or set it to "
+                '"estimate".'
+            )
+
+    @property
+    def break_even(self) -> float:
+        """The effect at which treatment is just worth giving."""
+        return self.min_benefit if self.larger_is_better else -self.min_benefit
+
+    @property
+    def named_arms(self) -> tuple[Label, ...]:
+        """The arms that the definition names, the control first."""
+        return self.arms or tuple(a for a in (self.control, self.treatment) if a is not None)
 
     @property
     def columns(self) -> tuple[str, ...]:

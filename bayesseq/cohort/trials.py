@@ -22,7 +22,7 @@ from bayesseq.cohort.reading.levels import Levels, read_levels, value_labels
 from bayesseq.cohort.reading.tables import TableSource, find_column
 from bayesseq.cohort.sample import Sample, build_sample, select_rows
 from bayesseq.cohort.trial import Trial
-from bayesseq.support.arrays import Bools, Floats
+from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.errors import InputError
 from bayesseq.support.messages import listing, name_cells, nearest, quoted
 from bayesseq.support.size_limits import MAX_LEVELS
@@ -33,13 +33,14 @@ _RARE_ARM = 0.05  # of the largest
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TrialCohort(Sample):
-    """The patients in the two arms of a `trial`.
+    """The patients in the compared arms of a `trial`.
 
     Attributes
     ----------
-    treated : ndarray of bool
+    arm : ndarray of int
+        Each patient's place in `arm_labels`.
     arm_labels : tuple of str
-        The control's label, then the treatment's.
+        The control's label, then those of the other arms.
     arm_values : tuple
         The same, in the type that the table had.
     propensity : ndarray or None
@@ -47,21 +48,27 @@ class TrialCohort(Sample):
     """
 
     trial: Trial
-    treated: Bools
-    arm_labels: tuple[str, str]
-    arm_values: tuple[Label, Label]
+    arm: Ints
+    arm_labels: tuple[str, ...]
+    arm_values: tuple[Label, ...]
     propensity: Floats | None
 
     @property
     def spec(self) -> Trial:
         return self.trial
 
+    @property
+    def treated(self) -> Bools:
+        """Who had an arm other than the control."""
+        return self.arm > 0
+
     def imputation(self, seed: int, number: int) -> Floats:
         """It uses the outcome, the arm and their product, as a fit must."""
         rng = np.random.default_rng([seed, 2, number])
-        arm = np.where(self.treated == self.treated[0], 1.0, -1.0)
+        # Arms are taken in the order in which they appear, whichever is called the control.
+        arm = np.where(self.arm[:, None] == pd.unique(self.arm)[:-1], 1.0, -1.0)
         outcome = self.guessed_outcomes(arm, rng)
-        known = np.column_stack([outcome, arm, arm * (outcome - outcome.mean())])
+        known = np.column_stack([outcome, arm, arm * (outcome - outcome.mean())[:, None]])
         return impute(self.values, self.columns, known, rng)
 
     def blind_imputation(self, seed: int) -> Floats:
@@ -71,7 +78,7 @@ class TrialCohort(Sample):
 
 
 def load_trial(trial: Trial, data: TableSource | TrialCohort) -> TrialCohort:
-    """Read, check and encode two arms of a trial.
+    """Read, check and encode the compared arms of a trial.
 
     A `TrialCohort` is not read again, but takes this trial's covariates and measure of benefit.
     """
@@ -89,15 +96,15 @@ def load_trial(trial: Trial, data: TableSource | TrialCohort) -> TrialCohort:
     if trial.propensity_column and propensity is not None:
         essential[trial.propensity_column] = propensity
     parts, kept = build_sample(trial, selection, essential, arm)
-    treated = arm[kept] == 1
-    if treated.all() or not treated.any():
+    sizes = np.bincount(arm[kept].astype(int), minlength=len(arm_labels))
+    if not sizes.all():
         raise InputError(
-            f"Every patient in arm {quoted(arm_labels[int(not treated.any())])} has a missing "
+            f"Every patient in arm {quoted(arm_labels[sizes.argmin()])} has a missing "
             'value. Leave out the columns that this arm lacks, or set missing="impute".'
         )
     return TrialCohort(
         trial=trial,
-        treated=treated,
+        arm=arm[kept].astype(int),
         arm_labels=arm_labels,
         arm_values=_as_given(find_column(selection.table, trial.arm), arm, arm_labels),
         propensity=None if propensity is None else propensity[kept],
@@ -122,8 +129,7 @@ def _as_given(cells: pd.Series, arm: Floats, labels: Sequence[str]) -> tuple[Any
 
 
 def _arms(trial: Trial, table: pd.DataFrame) -> Levels:
-    named = [arm for arm in (trial.control, trial.treatment) if arm is not None]
-    return read_levels(find_column(table, trial.arm), trial.codes_for(trial.arm), named)
+    return read_levels(find_column(table, trial.arm), trial.codes_for(trial.arm), trial.named_arms)
 
 
 def _arm_codes(
@@ -150,15 +156,19 @@ def _slip_for(key: str, arm_labels: Sequence[object]) -> str | None:
     return held[0] if held else nearest(key, words, cutoff=0.75)
 
 
-def _choose_arms(trial: Trial, found: Levels) -> tuple[str, str]:
-    """Return the labels of control and treatment."""
+def _choose_arms(trial: Trial, found: Levels) -> tuple[str, ...]:
+    """Return the labels of the arms, the control first."""
     if not found.keys:
         raise InputError(f"The arm {quoted(trial.arm)} is missing in every row.")
     arms = f"Column {quoted(trial.arm)} has the arms {listing(found.spellings)}"
     if len(found.keys) < 2:
         raise InputError(f"{arms}, and two are needed.")
-    control = _named_arm("control", trial.control, found)
-    treatment = _named_arm("treatment", trial.treatment, found)
+    if trial.arms:
+        return tuple(found.spellings[_named_arm("arms", arm, found)] for arm in trial.arms)
+    control, treatment = (
+        None if label is None else _named_arm(key, label, found)
+        for key, label in (("control", trial.control), ("treatment", trial.treatment))
+    )
     if control is None and treatment is None and (side := sides(found.keys)):
         control, treatment = side.index(0), side.index(1)
     elif len(found.keys) == 2:
@@ -167,13 +177,14 @@ def _choose_arms(trial: Trial, found: Levels) -> tuple[str, str]:
         if treatment is None and control is not None:
             treatment = 1 - control
     if control is None or treatment is None or control == treatment:
-        raise InputError(f"{arms}. Say which two to compare with `treatment` and `control`.")
+        raise InputError(
+            f"{arms}. Say which two to compare with `treatment` and `control`, or list those to "
+            "choose among under `arms`."
+        )
     return found.spellings[control], found.spellings[treatment]
 
 
-def _named_arm(key: str, label: object, found: Levels) -> int | None:
-    if label is None:
-        return None
+def _named_arm(key: str, label: object, found: Levels) -> int:
     (place,) = match_labels([label_key(label)], found.keys)
     if place < 0:
         raise InputError(

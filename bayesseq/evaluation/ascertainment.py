@@ -14,7 +14,7 @@ from bayesseq.evaluation.folds import assign_folds
 from bayesseq.evaluation.nuisance import best_logistic, nuisance_features
 from bayesseq.evaluation.survival import chance_of_follow_up
 from bayesseq.features.basis import Basis
-from bayesseq.support.arrays import Bools, Floats
+from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.messages import counted
 from bayesseq.support.notes import Note, apart_from
 
@@ -24,7 +24,7 @@ _SMALLEST_LEAF, _MOST_LEAVES = 20, 16
 _LEAF_SCALE = 10.0  # times a slope's prior size: a rule for whom to verify is often all or nothing
 
 
-def ascertained[S: Sample](sample: S, values: Floats, arms: Bools | None = None) -> S:
+def ascertained[S: Sample](sample: S, values: Floats, arms: Ints | None = None) -> S:
     """The patients with their chances estimated from complete `values`, and notes on the design."""
     design = with_chances(sample.design, sample.outcome, sample.columns, values, arms)
     notes = (*apart_from("design", sample.notes), *design_notes(sample.spec, design))
@@ -36,10 +36,10 @@ def with_chances(
     outcome: Outcome,
     columns: Sequence[Column],
     values: Floats,
-    arms: Bools | None = None,
+    arms: Ints | None = None,
 ) -> Design:
     """Estimate the chance of a known outcome from the columns, in each arm apart."""
-    chance, arms = np.ones(len(values)), np.zeros(len(values), bool) if arms is None else arms
+    chance, arms = np.ones(len(values)), np.zeros(len(values), int) if arms is None else arms
     for arm in np.unique(arms[~design.known]):
         rows = np.flatnonzero(arms == arm)
         own, weights = outcome.take(rows), design.sampling[rows]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from bayesseq.cohort import Column
 from bayesseq.features.basis import Basis
@@ -11,6 +12,7 @@ from bayesseq.support.arrays import Floats, Ints
 __all__ = ["best_logistic", "cross_fitted", "nuisance_features"]
 
 _RIDGES = (1000.0, 100.0, 10.0, 1.0)
+_LEAVES, _SMALLEST_LEAF = (3, 6), 20
 
 
 def nuisance_features(columns: Sequence[Column], values: Floats) -> Floats:
@@ -25,11 +27,54 @@ def nuisance_features(columns: Sequence[Column], values: Floats) -> Floats:
 
 
 def cross_fitted(
-    features: Floats, target: Floats, weights: Floats, folds: Ints, *, binary: bool
+    columns: Sequence[Column],
+    values: Floats,
+    target: Floats,
+    weights: Floats,
+    folds: Ints,
+    *,
+    binary: bool,
 ) -> Floats:
-    """Predict each fold from the others, at the ridge that does best."""
-    predictions = _held_out(features, target, weights, folds, binary)
-    return predictions[np.argmin((predictions - target) ** 2 @ weights)]
+    """Predict each fold from the others, by the best mix of ridge, tree and boosted regressions."""
+    from scipy.optimize import nnls
+
+    smooth = _held_out(nuisance_features(columns, values), target, weights, folds, binary)
+    slopes = Basis.fit(columns, values, smooth=False).features(values)
+    stepped = _held_out_trees(slopes, target, weights, folds)
+    predictions = np.vstack([smooth, stepped.clip(0, 1) if binary else stepped])
+    errors = (predictions - target) * np.sqrt(weights)
+    # A row that asks the shares to sum to 1 leaves their proportions those of the best mix.
+    system = np.vstack([errors.T / (np.linalg.norm(errors) or 1.0), np.ones(len(errors))])
+    shares = nnls(system, np.arange(len(system)) == len(target))[0]
+    return shares @ predictions / shares.sum()
+
+
+def _held_out_trees(features: Floats, target: Floats, weights: Floats, folds: Ints) -> Floats:
+    """Each fold's predictions from the others by small trees and by boosting, (model, patient)."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+    from sklearn.tree import DecisionTreeRegressor
+
+    shared = {"min_samples_leaf": _SMALLEST_LEAF, "random_state": 0}
+    models = [
+        *(DecisionTreeRegressor(max_leaf_nodes=leaves, **shared) for leaves in _LEAVES),
+        HistGradientBoostingRegressor(
+            learning_rate=0.15,
+            max_iter=40,
+            max_depth=3,
+            max_bins=63,
+            early_stopping=False,
+            **shared,
+        ),
+    ]
+    predictions = np.empty((len(models), len(target)))
+    with threadpool_limits(1, user_api="openmp"):
+        for fold in range(folds.max() + 1):
+            held, train = folds == fold, (weights > 0) & (folds != fold)
+            for row, model in zip(predictions, models, strict=True):
+                own = weights[train] if np.ptp(weights[train]) else None
+                model.fit(features[train], target[train], sample_weight=own)
+                row[held] = model.predict(features[held])
+    return predictions
 
 
 def best_logistic(

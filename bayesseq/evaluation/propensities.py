@@ -1,9 +1,11 @@
 """Each patient's probability of treatment: given and checked, or estimated."""
 
+from itertools import product
+
 import numpy as np
 
 from bayesseq.cohort import TrialCohort
-from bayesseq.evaluation.nuisance import cross_fitted, nuisance_features
+from bayesseq.evaluation.nuisance import cross_fitted
 from bayesseq.evaluation.resampling import Resampling
 from bayesseq.features.basis import Basis
 from bayesseq.support.arrays import Floats
@@ -20,39 +22,41 @@ _FALSE_ALARM = 1e-4  # the most that a randomised trial risks of being taken for
 
 
 def propensities(data: TrialCohort, values: Floats, resampling: Resampling) -> tuple[Floats, Notes]:
-    """Each patient's probability of treatment, checked, and notes for the reader."""
+    """The probability of each arm, (patient, arm), checked, and notes for the reader."""
+    given = 1.0 * (data.arm == np.arange(len(data.arm_labels))[:, None])
+    # Of two arms, either says all.
+    telling = given[len(given) == 2 :]
     if data.trial.propensity is None:
-        _check_balance(data, values)
-        return np.full(len(data), np.average(data.treated, weights=data.weights)), ()
+        _check_balance(data, values, telling)
+        return np.tile(np.average(given, axis=1, weights=data.weights), (len(data), 1)), ()
     # Overlap is judged against the allocation, so that a rare arm is not refused for being rare.
-    edge = 2 * _OVERLAP * min(data.treated.mean(), 1 - data.treated.mean())
+    edge = 2 * _OVERLAP * given.mean(axis=1).min()
     if data.propensity is not None:
+        known = np.column_stack([1 - data.propensity, data.propensity])
         _check_allocation(data, data.propensity)
-        _check_overlap(data, data.propensity, edge)
-        extreme = int(np.sum(np.abs(data.propensity - 0.5) > 0.5 - _OVERLAP))
+        _check_overlap(data, known, edge)
+        extreme = int(np.sum(known < _OVERLAP))
         note = f"{counted(extreme, 'patient')} had under a {_OVERLAP:.0%} chance of one arm."
-        return data.propensity, (Note("propensity", note),) * bool(extreme)
+        return known, (Note("propensity", note),) * bool(extreme)
 
     folds = resampling.folds(data.treated, 5, stream=4)
-    estimate = cross_fitted(
-        nuisance_features(data.columns, values),
-        1.0 * data.treated,
-        data.weights,
-        folds,
-        binary=True,
-    )
+    each = [
+        cross_fitted(data.columns, values, t, data.weights, folds, binary=True) for t in telling
+    ]
+    estimate = np.transpose([1 - each[0], *each] if len(given) == 2 else each / np.sum(each, 0))
     moved = _check_overlap(data, estimate, edge)
     note = (
-        f"Propensities are estimated ({estimate.min():.2f} to {estimate.max():.2f}; "
+        f"Propensities are estimated ({estimate[:, 1:].min():.2f} to {estimate[:, 1:].max():.2f}; "
         f"{moved:,} moved to within {edge:.3f} and {1 - edge:.3f}). The results "
         "assume that nothing outside the modelled columns drove both the arm and the outcome."
     )
-    return np.clip(estimate, edge, 1 - edge), (Note("propensity", note),)
+    estimate = estimate.clip(edge, 1 - edge)
+    return estimate / estimate.sum(axis=1, keepdims=True), (Note("propensity", note),)
 
 
 def _check_overlap(data: TrialCohort, propensity: Floats, edge: float) -> int:
-    """Count the patients within `edge` of a certain arm, and refuse too many."""
-    extreme = np.abs(propensity - 0.5) > 0.5 - edge
+    """Count the patients with a chance under `edge` of some arm, and refuse too many."""
+    extreme = propensity.min(axis=1) < edge
     if extreme.mean() > _MOST_WITHOUT_OVERLAP:
         raise InputError(
             f"The arms do not overlap: {extreme.mean():.0%} of patients "
@@ -63,20 +67,20 @@ def _check_overlap(data: TrialCohort, propensity: Floats, edge: float) -> int:
     return int(extreme.sum())
 
 
-def _check_balance(data: TrialCohort, values: Floats) -> None:
+def _check_balance(data: TrialCohort, values: Floats, arms: Floats) -> None:
     """Refuse to take for random an allocation that a column predicts far beyond chance.
 
     Bernstein's bound, unlike a normal approximation, holds for rare levels and rare arms.
     """
     basis = Basis.fit(data.columns, values, smooth=True)
-    share = np.average(data.treated, weights=data.weights)
-    slopes = [t for t, kind in zip(basis.terms, basis.kinds(), strict=True) if kind == "linear"]
-    for term in slopes:
+    tests = list(product(basis.slopes().terms, arms))
+    for term, given in tests:
+        share = np.average(given, weights=data.weights)
         score = basis.with_terms([term]).features(values)[:, 0]
         score = data.weights * (score - np.average(score, weights=data.weights))
-        excess = abs(score @ (data.treated - share))
+        excess = abs(score @ (given - share))
         spread = share * (1 - share) * _squares(data, score) + np.abs(score).max() * excess / 3
-        if excess**2 > 2 * spread * np.log(2 * len(slopes) / _FALSE_ALARM):
+        if excess**2 > 2 * spread * np.log(2 * len(tests) / _FALSE_ALARM):
             raise InputError(
                 f"Column {quoted(data.columns[term[0].column].name)} differs between the arms far "
                 "more than randomisation allows. If it was measured after treatment, leave it out. "

@@ -13,7 +13,7 @@ from bayesseq.cohort.design import Design
 from bayesseq.cohort.intake import Intake
 from bayesseq.cohort.reading.tables import column_if_present
 from bayesseq.evaluation.ascertainment import ascertained
-from bayesseq.evaluation.doubly_robust import check_arms, ridge_scores
+from bayesseq.evaluation.doubly_robust import check_arms, gain_of, learnt_scores, on_arms
 from bayesseq.evaluation.groups import By, group_index, grouping, groups_of
 from bayesseq.evaluation.propensities import propensities
 from bayesseq.evaluation.resampling import Resampling, mean_and_error
@@ -21,30 +21,30 @@ from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.messages import counted, listing, name_rows, warn
 from bayesseq.support.notes import about
 
-__all__ = ["Tried", "observed_performance", "try_out"]
+__all__ = ["Tried", "observed_performance", "t_interval", "try_out"]
 
 
 class Tried(NamedTuple):
-    """Another trial's patients, with complete values, and whom a rule would treat."""
+    """Another trial's patients, with complete values, and the arm that a rule would give."""
 
     data: TrialCohort
     propensity: Floats
-    treat: Bools
+    given: Ints
     groups: dict[str, Ints]
 
 
 def try_out(
-    treats: Callable[[pd.DataFrame], Bools],
+    choose: Callable[[pd.DataFrame], Ints | Bools],
     used: Sequence[str],
     trial: Trial,
-    arm_labels: tuple[str, str],
+    arm_labels: tuple[str, ...],
     coding: Coding,
     patients: TableSource,
     propensity: float | str | None = None,
     by: By = None,
     intake: Intake = Intake(),  # noqa: B008
 ) -> Tried:
-    """Read another trial's arms and outcome as in training, and ask whom a rule `treats`.
+    """Read another trial's arms and outcome as in training, and let a rule `choose` their arms.
 
     Columns that neither the rule nor the propensities need only narrow the intervals. So they may
     be absent, and their gaps are filled without sight of the arm or the outcome.
@@ -54,7 +54,7 @@ def try_out(
         propensity = trial.propensity
     needed = list(trial.columns if propensity == "estimate" else used)
     keys = _definition(trial, coding, table, needed, propensity)
-    data = load_trial(Trial(control=arm_labels[0], treatment=arm_labels[1], **keys), table)
+    data = load_trial(Trial(arms=arm_labels, **keys), table)
     odd = intake.implausible(data.columns, data.values)
     data = replace(data, values=np.where(odd, np.nan, data.values))
     if (lacking := np.isnan(data.values[:, : len(needed)])).any():
@@ -67,14 +67,14 @@ def try_out(
         data = data.take(~blank)
     check_arms(data)
     data = replace(data, values=data.blind_imputation(seed=0))
-    data = ascertained(data, data.values, data.treated)
+    data = ascertained(data, data.values, data.arm)
     for note in about("design", data.notes) if not data.design.known.all() else ():
         warn(note)
     kept = table.iloc[data.rows]
     return Tried(
         data,
         propensities(data, data.values, Resampling(data, 0))[0],
-        treats(kept),
+        choose(kept).astype(int),
         groups_of(trial, kept, by),
     )
 
@@ -120,25 +120,28 @@ def _definition(
     return keys
 
 
-def observed_performance(tried: Tried, constant: bool, by: By, tail: float) -> pd.DataFrame:
+def observed_performance(tried: Tried, constant: int, by: By, tail: float) -> pd.DataFrame:
     """Doubly robust estimates with t intervals, overall and in each group."""
-    data, propensity, treat, groups = tried
-    scores = ridge_scores(data, data.values, propensity, Resampling(data, 0))
+    data, propensity, given, groups = tried
+    scores = learnt_scores(data, data.values, propensity, Resampling(data, 0))
     measures = {
-        "value": scores.value(treat),
-        "gain_over_constant": scores.gain(data.trial, treat, constant),
-        "share_treated": treat.astype(float),
-        "average_effect": scores.effect,
+        "value": on_arms(scores, given),
+        "gain_over_constant": gain_of(data.trial, scores, given, constant),
+        "share_treated": 1.0 * (given > 0),
     }
+    for label, own in zip(data.arm_labels[1:], scores[1:], strict=True):
+        measures["average_effect" + f"[{label}]" * (len(scores) > 2)] = own - scores[0]
     rows = []
     for members in groups.values():
         # A group that one arm barely reached says nothing of that arm.
-        informative = np.bincount(data.treated[members], data.design.known[members], 2).min() >= 2
+        informative = (
+            np.bincount(data.arm[members], data.design.known[members], len(scores)).min() >= 2
+        )
         row: dict[str, float] = {"patients": len(members)}
         design = data.design.take(members)
         for name, by_patient in measures.items():
             known = informative or name == "share_treated"
-            bounds = _interval(by_patient[members], design, tail) if known else np.full(3, np.nan)
+            bounds = t_interval(by_patient[members], design, tail) if known else np.full(3, np.nan)
             if name == "share_treated" or (name == "value" and data.outcome.binary):
                 bounds = np.clip(bounds, 0, 1)
             row |= dict(zip((name, f"{name}_lower", f"{name}_upper"), bounds, strict=True))
@@ -146,7 +149,8 @@ def observed_performance(tried: Tried, constant: bool, by: By, tail: float) -> p
     return pd.DataFrame(rows, group_index(list(groups), by))
 
 
-def _interval(values: Floats, design: Design, tail: float) -> Floats:
+def t_interval(values: Floats, design: Design, tail: float) -> Floats:
+    """A weighted mean and its lower and upper bounds."""
     mean, error = mean_and_error(values, design)
     freedom = (len(values) if design.units is None else design.cluster_count) - 1
     return mean + np.array([0, -1, 1]) * stdtrit(max(freedom, 1), tail) * error

@@ -9,109 +9,35 @@ from pydantic import model_validator
 from bayesseq.cohort import Coding, Column, Trial
 from bayesseq.cohort.intake import Intake
 from bayesseq.cohort.reading.labels import Label
-from bayesseq.features.basis import Basis
-from bayesseq.rules.stages.boundary import Boundary, Vector
+from bayesseq.evaluation.doubly_robust import benefits
+from bayesseq.rules.effect_curve import EffectCurve
+from bayesseq.rules.evidence import Evidence
+from bayesseq.rules.stages.best_score import BestScore
+from bayesseq.rules.stages.boundary import Boundary
+from bayesseq.rules.stages.tree import Tree
 from bayesseq.support.arrays import Floats
 from bayesseq.support.convergence import Convergence
 from bayesseq.support.intervals import interval
 from bayesseq.support.notes import Notes
 from bayesseq.support.records import Part
 
-__all__ = ["MEASURES", "EffectCurve", "Evidence", "TreatmentDefinition"]
+__all__ = ["ArmStage", "TreatmentDefinition"]
 
-_CHUNK = 20_000
+type ArmStage = Boundary | BestScore | Tree
+"""The stages that a treatment rule's file may hold."""
+
 _FEWEST_DIFFERING = 20  # an interval that rests on fewer patients is too narrow to confirm a gain
-MEASURES = (
-    "value",
-    "gain_over_constant",
-    "share_treated",
-    "average_effect",
-    "constant_value",
-    "tailoring_gain",
-)
-
-
-class EffectCurve(Part):
-    """A normal approximation to the posterior of the effect at any covariates.
-
-    `loadings` has a row for the constant and one for each term. Its first column gives the
-    posterior mean, and the squares of the others sum to the variance.
-    """
-
-    basis: Basis
-    loadings: tuple[Vector, ...]
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        widths = set(map(len, self.loadings))
-        if len(self.loadings) != len(self.basis.terms) + 1 or len(widths) > 1 or 0 in widths:
-            raise ValueError("the effect's terms and loadings do not match")
-        return self
-
-    def moments(self, values: Floats) -> tuple[Floats, Floats]:
-        """The effect's mean and standard deviation; NaN for patients with a blank."""
-        loadings = np.array(self.loadings)
-        mean, sd = np.empty((2, len(values)))
-        for start in range(0, len(values), _CHUNK):
-            rows = slice(start, start + _CHUNK)
-            parts = self.basis.combine(values[rows], loadings[1:])
-            parts += loadings[0]
-            mean[rows] = parts[:, 0]
-            sd[rows] = np.sqrt(np.einsum("ij,ij->i", parts[:, 1:], parts[:, 1:]))
-        blank = np.isnan(values).any(axis=1)
-        mean[blank] = sd[blank] = np.nan
-        return mean, sd
-
-
-class Evidence(Part):
-    """Why the rule was adopted, and how it should perform.
-
-    Attributes
-    ----------
-    patients, chains : int
-    constant_treats : bool
-        Whether the better constant rule treats everyone, or no one.
-    heterogeneity_z : float
-        How well effects predicted without a patient agree with that patient's outcome. It is
-        near 0 if the effect is the same for all.
-    prob_gain : float
-        The posterior probability that the best tailored rule beats the constant one.
-    differing : int
-        The patients for whom a tailored rule, learnt without them, differs from the constant.
-    draws : dict
-        Each measure of performance, chain by chain.
-    """
-
-    patients: int
-    chains: int
-    constant_treats: bool
-    heterogeneity_z: float
-    prob_gain: float
-    differing: int
-    draws: dict[str, Vector]
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        lengths = set(map(len, self.draws.values()))
-        whole = (
-            set(self.draws) == set(MEASURES)
-            and len(lengths) == 1
-            and 0 < self.chains <= min(lengths)
-        )
-        if not whole or min(lengths) % self.chains:
-            raise ValueError("the draws of performance are incomplete")
-        return self
 
 
 class TreatmentDefinition(Part):
     """A treatment rule and the evidence for it; see `TreatmentRule`."""
 
     trial: Trial
-    arm_labels: tuple[str, str]
+    arm_labels: tuple[str, ...]
     arm_values: tuple[Label, ...] = ()
     coding: Coding
     intake: Intake = Intake()
-    boundary: Boundary
+    boundary: ArmStage
     curve: EffectCurve
     evidence: Evidence
     convergence: Convergence
@@ -121,6 +47,12 @@ class TreatmentDefinition(Part):
     def _consistent(self) -> Self:
         if not self.boundary.fits(self.columns):
             raise ValueError("the boundary and the effect are of different columns")
+        arms, evidence = len(self.arm_labels), self.evidence
+        counts = {len(self.curve.further) + 2, len(self.arm_values) or arms}
+        counts |= {len(self.scores) + 1} if self.scores else set()
+        counts |= set(map(len, evidence.by_arm.values())) or {2}
+        if counts != {arms} or max(evidence.constant, *self.boundary.actions(self.columns)) >= arms:
+            raise ValueError("its parts are of different numbers of arms")
         return self
 
     @property
@@ -129,11 +61,20 @@ class TreatmentDefinition(Part):
         return self.curve.basis.columns
 
     @property
-    def kernel(self) -> Literal["constant", "linear", "gaussian"]:
+    def scores(self) -> tuple[Boundary, ...]:
+        """The score of each arm but the first; a tree has none."""
+        if isinstance(self.boundary, Tree):
+            return ()
+        return self.boundary.scores if isinstance(self.boundary, BestScore) else (self.boundary,)
+
+    @property
+    def kernel(self) -> Literal["constant", "tree", "linear", "gaussian"]:
         """The form of the rule."""
         if not self.boundary.used:
             return "constant"
-        return "gaussian" if self.boundary.centres else "linear"
+        if not self.scores:
+            return "tree"
+        return "gaussian" if any(score.centres for score in self.scores) else "linear"
 
     @property
     def uses(self) -> tuple[str, ...]:
@@ -142,8 +83,16 @@ class TreatmentDefinition(Part):
 
     @property
     def constant_arm(self) -> str:
-        """The arm that is better for everyone to get, if all must get the same."""
-        return self.arm_labels[self.evidence.constant_treats]
+        """The arm that is best for everyone to get; under a `max_share`, the control."""
+        return self.arm_labels[self.evidence.constant]
+
+    @property
+    def prob_best(self) -> pd.Series:
+        """Each arm's probability of being the best for everyone to get, net of `min_benefit`."""
+        effects = np.atleast_2d(self.evidence.measures()["average_effect"].T)
+        best = benefits(self.trial, effects[1 - len(self.arm_labels) :]).argmax(axis=0)
+        shares = np.bincount(best, minlength=len(self.arm_labels)) / len(best)
+        return pd.Series(shares, pd.Index(self.arm_labels, name="arm"), name="prob_best")
 
     @property
     def verdict(self) -> Literal["alike", "promising", "confirmed"]:
@@ -158,6 +107,13 @@ class TreatmentDefinition(Part):
         return "confirmed" if lower > 0 and enough else "promising"
 
     def summary(self, ci_prob: float = 0.9) -> pd.DataFrame:
-        """The `mean` of each measure of `performance`, and its `lower` and `upper` bounds."""
-        draws = np.array([self.evidence.draws[name] for name in MEASURES])
-        return pd.DataFrame(interval(draws.T, ci_prob).T, MEASURES, ["mean", "lower", "upper"])
+        """The `mean` of each measure of `performance`, and its `lower` and `upper` bounds.
+
+        A measure by arm has a row for each, such as ``arm_value[A]``.
+        """
+        rows: dict[str, Floats] = {}
+        for name, draws in self.evidence.measures().items():
+            names = [f"{name}[{arm}]" for arm in self.arm_labels] if draws.ndim > 1 else [name]
+            rows |= zip(names, np.atleast_2d(draws.T), strict=True)
+        bounds = interval(np.transpose(list(rows.values())), ci_prob)
+        return pd.DataFrame(bounds.T, list(rows), ["mean", "lower", "upper"])

@@ -1,169 +1,165 @@
 """The one rule to adopt, and its cross-fitted performance."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayesseq.cohort.design import Design
-from bayesseq.evaluation.doubly_robust import ArmScores, doubly_robust, net_benefit
+from bayesseq.evaluation.doubly_robust import benefits, gain_of, on_arms
 from bayesseq.evaluation.resampling import mean_and_error
+from bayesseq.evaluation.subsamples import some_rows
 from bayesseq.posterior.draws import map_blocks
-from bayesseq.rules.stages.boundary import Boundary, Kernel
-from bayesseq.rules.treatment_definition import Evidence
-from bayesseq.support.arrays import Bools, Floats, Ints
-from bayesseq.treatment.effects import Effects, evenly
-from bayesseq.treatment.learning import OwlLearner, Tuning
+from bayesseq.rules.evidence import Evidence, passes_test
+from bayesseq.rules.stages.boundary import KERNELS, check_kernel
+from bayesseq.rules.treatment_definition import ArmStage
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.errors import InputError
+from bayesseq.support.messages import quoted
+from bayesseq.treatment.cross_fitting import CrossFit
+from bayesseq.treatment.effects import Effects
+from bayesseq.treatment.learning import Form, Goal, RuleLearner, Tuning
+from bayesseq.treatment.limits import check_share
 
-__all__ = ["CrossFit", "adopt", "cross_fit"]
+__all__ = ["Request", "adopt"]
 
-# Held-out predictions are not independent of each other's outcomes, so without heterogeneity the
-# statistic spreads more than a standard normal: its bar is above the usual one-sided 1.645.
-HETEROGENEITY_Z = 2.0
-LEAST_PROB_GAIN = 0.75
 _NEGLIGIBLE = 0.03  # of the average effect's standard error: a loss that no trial this size sees
-_MANY_PATIENTS = 5000
-_CLUSTER_SPLITS = 5
 
 
-class CrossFit(NamedTuple):
-    """Quick refits of the outcome model, each without one fold.
+class Request(NamedTuple):
+    """The `forms` to choose from, the limit on the share treated, and whether to skip the test."""
 
-    `coefficients` (fold, feature) give each refit's effect as a function of the covariates.
-    """
+    forms: Sequence[Form]
+    max_share: float
+    tailor: bool
 
-    folds: Ints
-    scores: ArmScores
-    coefficients: Floats
-
-
-def cross_fit(effects: Effects) -> list[CrossFit]:
-    """Refit, approximately, without each fold, and score the fold's patients.
-
-    Clusters are few enough for a verdict to hang on how they fall into folds, so they are split
-    several times over, and the draws are shared among the splits.
-    """
-    splits = 1 if effects.cohort.design.units is None else _CLUSTER_SPLITS
-    return [_one_split(effects, stream=3 + 10 * split) for split in range(splits)]
-
-
-def _one_split(effects: Effects, stream: int) -> CrossFit:
-    data, predictor, features = effects.cohort, effects.predictor, effects.features
-    count = 10 if len(data) < _MANY_PATIENTS else 4
-    folds = effects.draws.resampling.folds(data.treated, count, stream)
-    sample = features.take(evenly(len(data), _MANY_PATIENTS))
-    projection = predictor.projection(sample.effect) if predictor.binary else None
-    predictions, coefficients = np.empty((2, len(data))), []
-    for fold in range(count):
-        held = folds == fold
-        train = np.flatnonzero(~held)
-        fitted = predictor.approximate(
-            features.regressors(data.treated, train),
-            data.outcome.filled[train],
-            data.likelihood_weights[train],
-        ).mean
-        predictions[:, held] = predictor.outcomes(features.take(held), fitted)
-        if projection is None:
-            coefficients.append(predictor.spread * fitted[predictor.constants[1] :])
-        else:
-            coefficients.append(predictor.effects(sample, fitted) @ projection)
-    scores = doubly_robust(data, effects.regression.propensity, *predictions)
-    return CrossFit(folds, scores, np.array(coefficients))
+    @classmethod
+    def of(cls, kernel: Any, form: object, max_share: object, tailor: object) -> Self:
+        """Check the options of `TrialFit.rule`."""
+        check_kernel(kernel, "auto")
+        kernels = KERNELS if kernel == "auto" else (kernel,)
+        trees: list[Form] = ["tree"] if kernel == "auto" else []
+        forms = {"auto": [*trees, *kernels], "full": [*kernels], "tree": trees}
+        if not isinstance(form, str) or form not in forms:
+            raise InputError(f"A trial's form must be one of {list(forms)}, not {quoted(form)}.")
+        if not forms[form]:
+            raise InputError('A tree has no kernel. Give form="tree" or a kernel, not both.')
+        if not isinstance(tailor, bool | np.bool_):
+            raise InputError(f"tailor must be True or False, not {quoted(tailor)}.")
+        return cls(forms[form], 1.0 if max_share is None else check_share(max_share), bool(tailor))
 
 
 def adopt(
-    effects: Effects, learner: OwlLearner, splits: Sequence[CrossFit], kernels: Sequence[Kernel]
-) -> tuple[Boundary, Evidence]:
-    """Learn a rule from the posterior mean effect; keep it only if the data support tailoring."""
+    effects: Effects, learner: RuleLearner, splits: Sequence[CrossFit], request: Request
+) -> tuple[ArmStage, Evidence]:
+    """Learn a rule from the posterior mean effect; keep it if the test for tailoring passes."""
     trial, design = effects.cohort.trial, effects.cohort.design
-    effect = np.mean([refits.scores.effect for refits in splits], axis=0)
-    benefit = design.sampling * net_benefit(trial, effects.mean)
-    importance = effects.importance(effects.on_covariates.mean(axis=0, keepdims=True))[0]
-    _, standard_error = mean_and_error(effect, design)
-    tuning = learner.tune(benefit, importance, kernels, negligible=_NEGLIGIBLE * standard_error)
-    boundary = learner.learn(benefit, importance, tuning)
-    treat = boundary.score(learner.values) > 0
-    constant = bool(design.sampling @ net_benefit(trial, effect) > 0)
+    scores = np.mean([refits.scores for refits in splits], axis=0)
+    observed = benefits(trial, scores[1:] - scores[0])
+    negligible = _NEGLIGIBLE * np.mean([mean_and_error(each, design)[1] for each in observed[1:]])
+    importance = effects.importance(effects.on_covariates.mean(axis=0))
+    goal = Goal(benefits(trial, effects.mean), design.sampling, importance, request.max_share)
+    tuning = learner.tune(goal, request.forms, negligible=float(negligible))
+    stage = learner.learn(goal, tuning)
+    given = stage.act(learner.values)[0]
+    best = int(np.argmax(observed @ design.sampling))
+    constant = best if request.max_share == 1 else 0
 
-    by_split, agreements, differing = [], [], []
-    for refits in splits:
-        scores, (held_out, predicted) = refits.scores, _held_out(effects, learner, refits, tuning)
-        # The refits stand in for the posterior, and must not vouch for a rule that does worse than
-        # theirs even on the patients it has seen.
-        gains = [design.sampling @ scores.gain(trial, each, constant) for each in (held_out, treat)]
-        judged = held_out if gains[0] <= gains[1] else treat
-        by_split.append(
-            {
-                "value": scores.value(judged),
-                "tailoring_gain": scores.gain(trial, judged, constant),
-                "constant_value": scores.treatment if constant else scores.control,
-                "average_effect": scores.effect,
-                "share_treated": treat,
-            }
-        )
-        agreements.append(_agreement(predicted, scores.effect, design))
-        differing.append(np.sum(judged != constant))
-    draws, modelled_gain = _bootstrap(effects, by_split, treat.astype(float) - constant)
-    if effects.cohort.outcome.binary:
-        draws |= {name: np.clip(draws[name], 0, 1) for name in ("value", "constant_value")}
-    heterogeneity = float(np.median(agreements))
-    prob_gain = float(np.mean(modelled_gain > 0))
-    pays = draws["tailoring_gain"].mean() > 0
-    supported = heterogeneity > HETEROGENEITY_Z and prob_gain >= LEAST_PROB_GAIN and pays
+    held_out = [_held_out(effects, learner, refits, goal, tuning) for refits in splits]
+    by_split = [
+        _measures(effects, *pair, given, constant) for pair in zip(splits, held_out, strict=True)
+    ]
+    draws = _bootstrap(effects, by_split)
+    z = float(np.median([refits.heterogeneity_z for refits in splits]))
+    # Where the better arm is rationed, someone must be chosen whatever the test says.
+    imposed = request.tailor or constant != best
+    tailored = (imposed or passes_test(z)) and np.ptp(given) > 0
+    prob_gain = np.mean(_modelled_gain(effects, given, np.full(len(given), constant)) > 0)
 
-    if supported and treat.any() and not treat.all():
-        draws["gain_over_constant"] = draws["tailoring_gain"]
-    else:
-        boundary = Boundary(basis=boundary.basis.with_terms([]), intercept=2.0 * constant - 1)
+    price: Floats = np.empty(0)
+    draws["gain_over_constant"] = draws["tailoring_gain"] * tailored + 0.0
+    if not tailored:
+        stage = learner.constant(constant, len(scores))
         draws["value"] = draws["constant_value"]
-        draws["gain_over_constant"] = np.zeros(len(modelled_gain))
-        draws["share_treated"] = np.full(len(modelled_gain), float(constant))
-    return boundary, Evidence(
-        patients=len(treat),
+        draws["arm_share"] = np.eye(len(scores))[[constant] * effects.draws.count]
+    elif tuning.form == "tree":
+        rival = learner.learn(goal, learner.tune(goal, KERNELS))
+        price = _modelled_gain(effects, rival.act(learner.values)[0], given)
+        price = price if price.mean() > 0 else np.zeros(len(price))
+    return stage, Evidence.of(
+        draws,
+        patients=len(given),
         chains=effects.draws.shape[0],
-        constant_treats=constant,
-        heterogeneity_z=heterogeneity,
-        prob_gain=prob_gain,
-        differing=int(np.median(differing)),
-        draws={name: values.tolist() for name, values in draws.items()},
+        constant=constant,
+        heterogeneity_z=z,
+        prob_gain=float(prob_gain),
+        differing=int(np.median([np.sum(arms != constant) for arms in held_out])),
+        imposed=imposed,
+        max_share=request.max_share,
+        price=price.tolist(),
     )
 
 
 def _held_out(
-    effects: Effects, learner: OwlLearner, refits: CrossFit, tuning: Tuning
-) -> tuple[Bools, Floats]:
-    """Each patient's arm and effect by the refit without them, the effect centred in its fold."""
-    treat, predicted = np.empty(len(refits.folds), dtype=bool), np.empty(len(refits.folds))
-    importances = effects.importance(refits.coefficients)
-    for fold, coefficients in enumerate(refits.coefficients):
-        held, effect = refits.folds == fold, effects.features.effect @ coefficients
-        benefit = net_benefit(effects.cohort.trial, effect) * effects.cohort.weights * ~held
-        treat[held] = (
-            learner.learn(benefit, importances[fold], tuning).score(learner.values[held]) > 0
-        )
-        predicted[held] = effect[held] - effect[held].mean()
-    return treat, predicted
+    effects: Effects, learner: RuleLearner, refits: CrossFit, goal: Goal, tuning: Tuning
+) -> Ints:
+    """Each patient's arm by a rule learnt from the refit without them."""
+    arms = np.empty(len(refits.folds), dtype=int)
+    for fold, (effect, importance) in enumerate(
+        zip(refits.effects, refits.importance, strict=True)
+    ):
+        held = refits.folds == fold
+        benefit = benefits(effects.cohort.trial, effect)
+        own = Goal(benefit, goal.weights * ~held, importance, goal.max_share)
+        arms[held] = learner.learn(own, tuning).act(learner.values[held])[0]
+    return arms
 
 
-def _agreement(predicted: Floats, observed: Floats, design: Design) -> float:
-    """The robust z statistic for the covariance of centred predictions with the scores."""
-    centred = observed - np.average(observed, weights=design.sampling)
-    products = design.totals(design.sampling * predicted * centred)
-    return float(products.sum() / (np.linalg.norm(products) or 1.0))
+def _measures(
+    effects: Effects, refits: CrossFit, held_out: Ints, given: Ints, constant: int
+) -> dict[str, Floats]:
+    """What each patient says of each measure."""
+    data, scores = effects.cohort, refits.scores
+    value, gain = on_arms(scores, held_out), gain_of(data.trial, scores, held_out, constant)
+    if effects.is_own:
+        # Outside draws cannot be refitted. The refits' rule stands in for theirs, and is charged
+        # whatever the refits predict that theirs loses against it.
+        predicted = np.insert(refits.predicted, 0, 0.0, axis=0)
+        change = gain_of(data.trial, predicted, given, held_out)
+        if change @ data.weights < 0:
+            value = value + on_arms(predicted, given) - on_arms(predicted, held_out)
+            gain = gain + change
+    return {
+        "value": value,
+        "tailoring_gain": gain,
+        "constant_value": scores[constant],
+        "arm_value": scores.T,
+        "arm_share": np.eye(len(scores))[given],
+    }
 
 
-def _bootstrap(
-    effects: Effects, by_split: Sequence[dict[str, np.ndarray]], switch: Floats
-) -> tuple[dict[str, Floats], Floats]:
-    """Bootstrap means of each column, and each draw's own net benefit of the `switch` of arms."""
-    columns = np.array([np.column_stack(list(each.values())) for each in by_split])
-    rows = evenly(len(switch), _MANY_PATIENTS)
+def _bootstrap(effects: Effects, by_split: Sequence[dict[str, Floats]]) -> dict[str, Floats]:
+    """Bayesian-bootstrap means of each measure, the splits taking turns."""
 
-    def summarise(draws: Ints) -> Floats:
-        weights = effects.draws.weights(draws)
-        benefit = net_benefit(effects.cohort.trial, effects.at(draws, rows))
-        means = (weights @ columns)[draws % len(columns), np.arange(len(draws))]
-        return np.column_stack([means, (weights[:, rows] * benefit) @ switch[rows]])
+    def means(draws: Ints) -> dict[str, Floats]:
+        weights, own = effects.draws.weights(draws), (draws % len(by_split), np.arange(len(draws)))
+        return {
+            name: np.array([weights @ each[name] for each in by_split])[own] for name in by_split[0]
+        }
 
-    *means, gain = np.concatenate(list(map_blocks(summarise, effects.numbers, len(switch)))).T
-    return dict(zip(by_split[0], means, strict=True)), gain
+    blocks = list(map_blocks(means, effects.numbers, len(effects.cohort)))
+    draws = {name: np.concatenate([block[name] for block in blocks]) for name in by_split[0]}
+    if effects.cohort.outcome.binary:
+        draws |= {name: draws[name].clip(0, 1) for name in ("value", "constant_value", "arm_value")}
+    return draws
+
+
+def _modelled_gain(effects: Effects, arms: Ints, others: Ints) -> Floats:
+    """Each draw's own net benefit of giving `arms` and not `others`."""
+    rows = some_rows(len(arms))
+
+    def gain(draws: Ints) -> Floats:
+        benefit = benefits(effects.cohort.trial, effects.at(draws, rows))
+        change = on_arms(benefit, arms[rows]) - on_arms(benefit, others[rows])
+        return np.average(change, axis=1, weights=effects.draws.weights(draws)[:, rows])
+
+    return np.concatenate(list(map_blocks(gain, effects.numbers, len(arms))))

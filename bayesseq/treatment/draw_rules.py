@@ -3,39 +3,35 @@
 import numpy as np
 import xarray as xr
 
-from bayesseq.evaluation.doubly_robust import net_benefit
+from bayesseq.evaluation.doubly_robust import benefits, net_benefit
 from bayesseq.owl import check_gaps, solve_linear
 from bayesseq.posterior.draws import map_blocks
 from bayesseq.rules.stages.boundary import Kernel
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.labelled import over_draws
 from bayesseq.treatment.effects import Effects
-from bayesseq.treatment.learning import OwlLearner
+from bayesseq.treatment.learning import Goal, RuleLearner
 
 __all__ = ["draw_rules"]
 
 
-def draw_rules(effects: Effects, learner: OwlLearner, kernel: Kernel) -> xr.Dataset:
+def draw_rules(effects: Effects, learner: RuleLearner, kernel: Kernel) -> xr.Dataset:
     """Solve every draw's problem: labels are the signs of its net benefits, weights their sizes."""
     data = effects.cohort
     importance = np.sqrt((effects.importance(effects.on_covariates) ** 2).mean(axis=0))
     # The posterior mean may favour one arm for all; moved to its median, it still has a boundary.
-    benefit = net_benefit(data.trial, effects.mean)
-    if not 0.05 < np.mean(benefit > 0) < 0.95:
-        benefit = benefit - np.median(benefit)
-    tuning = learner.tune(benefit * data.weights, importance, [kernel], shares=[1.0])
+    benefit = benefits(data.trial, effects.mean)
+    if not 0.05 < np.mean(benefit[1] > 0) < 0.95:
+        benefit[1] -= np.median(benefit[1])
+    tuning = learner.tune(Goal(benefit, data.weights, importance), [kernel], shares=[1.0])
     space = learner.space(importance, tuning)
     x = space.features(learner.values)
 
     def solve(draws: Ints) -> tuple[Floats, ...]:
         effect, weights = effects.at(draws), effects.draws.weights(draws)
-        solution = solve_linear(x, weights * net_benefit(data.trial, effect), tuning.penalty)
+        solution = solve_linear(x, weights * net_benefit(data.trial, effect[:, 0]), tuning.penalty)
         treat = solution.slopes @ x.T > -solution.intercepts[:, None]
-        # What happened, moved by the effect wherever the rule would have given the other arm.
-        effect *= treat.astype(np.int8) - data.treated
-        inverse = data.design.inverse
-        happened = weights @ (inverse * data.outcome.filled) / (weights @ inverse)
-        value = happened + np.einsum("ij,ij->i", weights, effect)
+        value = effects.value(effect, weights, treat.astype(np.int8))
         return *solution, value, (weights * treat).sum(axis=1)
 
     blocks = map_blocks(solve, effects.numbers, len(data))

@@ -6,21 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from bayesseq.cohort import TrialCohort
+from bayesseq.evaluation.doubly_robust import on_arms
+from bayesseq.evaluation.subsamples import some_rows
+from bayesseq.features.steps import StepBasis
 from bayesseq.links.trial.predictor import Features, TrialPredictor
 from bayesseq.posterior.draws import Draws, map_blocks
-from bayesseq.rules.treatment_definition import EffectCurve
+from bayesseq.rules.effect_curve import EffectCurve
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.treatment.regression import TrialRegression
 
-__all__ = ["Effects", "evenly"]
+__all__ = ["Effects"]
 
-_ENOUGH_PATIENTS = 5000
 _VARIANCE_KEPT = 0.999
-
-
-def evenly(count: int, most: int) -> slice:
-    """At most `most` of `count` positions, evenly spaced."""
-    return slice(None, None, -(-count // most))
+_UNSEEN_TERMS = 30  # about the chi-squared at which the search finds a product
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,77 +52,99 @@ class Effects:
         """The patients' features."""
         return self.predictor.features(self.values, self.regression.propensity)
 
-    def at(self, draws: Ints, patients: slice = slice(None)) -> Floats:
-        """Treatment less control in the outcome's units, (draw, patient)."""
-        if self._is_own:
-            return self.draws.stacked("effect")[draws, patients].astype(float)
-        shift = self.draws.cluster_effects(draws, patients)
+    @property
+    def is_own(self) -> bool:
+        """Whether the draws are of a user's own model."""
+        return "effect" in self.draws.posterior
+
+    def at(self, draws: Ints, patients: Ints | slice = slice(None)) -> Floats:
+        """Each arm less the first in the outcome's units, (draw, arm - 1, patient)."""
+        if self.is_own:
+            return self.draws.stacked("effect")[draws][:, None, patients].astype(float)
+        shift = np.asarray(self.draws.cluster_effects(draws))
         return self.predictor.effects(
-            self.features.take(patients), self._coefficients[draws], shift
+            self.features.take(patients),
+            self._coefficients[draws],
+            shift[:, patients] if shift.ndim else 0.0,
         )
+
+    def by_covariates(self, draws: Ints) -> Floats:
+        """As `at`, but averaged over what a rule may not ask."""
+        hidden = self.cohort.trial.adjust or self.cohort.intercepts is not None
+        return self.on_covariates[draws] @ self.features.effect.T if hidden else self.at(draws)
+
+    def value(self, effect: Floats, weights: Floats, arms: Ints) -> Floats:
+        """Each draw's mean outcome: what happened, moved by its effects to the `arms` given."""
+        data, effect = self.cohort, np.insert(effect, 0, 0.0, axis=1)
+        inverse = data.design.inverse
+        happened = weights @ (inverse * data.outcome.filled) / (weights @ inverse)
+        moved = on_arms(effect, arms) - on_arms(effect, data.arm)
+        return happened + np.einsum("ij,ij->i", weights, moved)
 
     @cached_property
     def mean(self) -> Floats:
-        """Each patient's posterior mean effect."""
+        """Each patient's posterior mean effects, (arm - 1, patient)."""
         if self._is_linear:
-            return self.features.effect @ self.on_covariates.mean(axis=0)
+            return self.on_covariates.mean(axis=0) @ self.features.effect.T
         _ = self.features  # built once, not by each thread
         sums = map_blocks(lambda draws: self.at(draws).sum(axis=0), self.numbers, len(self.cohort))
         return sum(sums, np.zeros(len(self.cohort))) / len(self.numbers)
 
     @cached_property
     def on_covariates(self) -> Floats:
-        """Each draw's effect as coefficients of `features.effect`, (draw, feature).
+        """Each draw's effects as coefficients of `features.effect`, (draw, arm - 1, feature).
 
         A risk difference depends on the baseline too, and outside draws on anything: these are
         projected, which averages over what the covariates do not tell.
         """
         if self._is_linear:
-            return self.predictor.spread * self._coefficients[:, self.predictor.constants[1] :]
-        rows = evenly(len(self.cohort), _ENOUGH_PATIENTS)
+            return self.predictor.spread * self.predictor.differences(self._coefficients)
+        rows = some_rows(len(self.cohort))
         projection = self.predictor.projection(self.features.effect[rows])
-        blocks = map_blocks(lambda d: self.at(d, rows) @ projection, self.numbers, len(projection))
+        blocks = map_blocks(lambda d: self.at(d, rows) @ projection, self.numbers, len(self.cohort))
         return np.concatenate(list(blocks))
 
     def importance(self, coefficients: Floats) -> Floats:
-        """For (draw, feature) coefficients, the spread of the effect's terms in each covariate."""
-        part = self.predictor.effect
-        on_terms = coefficients[:, 1:] @ part.rotation.T
-        spreads = np.empty((len(coefficients), len(part.basis.columns)))
-        for column, (terms, covariance) in enumerate(self._covariances):
-            own = on_terms[:, terms]
-            spreads[:, column] = np.sqrt(np.maximum(((own @ covariance) * own).sum(axis=1), 0))
-        return spreads
+        """The spread of the effect's terms in each covariate, for some of `on_covariates`."""
+        return self.predictor.importance(self.values[some_rows(len(self.values))], coefficients)
 
     def curve(self) -> EffectCurve:
-        """The posterior of the effect, summarised for new patients."""
+        """The posterior of the effects, summarised for new patients."""
         draws, part = self.on_covariates, self.predictor.effect
-        variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(draws.T)))
+        flat = draws.reshape(len(draws), -1)
+        variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(flat.T)))
         kept = np.cumsum(variances) > (1 - _VARIANCE_KEPT) * variances.sum()
-        parts = np.column_stack([draws.mean(axis=0), directions[:, kept] * variances[kept] ** 0.5])
-        loadings = np.vstack([parts[0] - part.offset @ parts[1:], part.rotation @ parts[1:]])
-        return EffectCurve(basis=part.basis, loadings=loadings.tolist())
+        parts = np.column_stack([flat.mean(axis=0), directions[:, kept] * variances[kept] ** 0.5])
+        first, *further = (
+            np.vstack([own[0] - part.offset @ own[1:], part.rotation @ own[1:]]).tolist()
+            for own in np.split(parts, draws.shape[1])
+        )
+        return EffectCurve(
+            basis=StepBasis(**dict(part.basis)),
+            loadings=first,
+            further=tuple(further),
+            unseen=0.0 if self.is_own else self._unseen(),
+        )
+
+    def _unseen(self) -> float:
+        """The posterior standard deviation of steps and products too weak to have been found.
+
+        Where the effect has curves or interactions, it may have more of them. A priori these are
+        of like size, and the data bound each about as closely as they do the average effect.
+        """
+        features, draws = self.features.effect[some_rows(len(self.cohort))], self.on_covariates
+        curved = np.append(False, self.predictor.effect.kinds() != "linear")
+        own, covariance = draws[..., curved], features[:, curved].T @ features[:, curved]
+        # What the draws allow of those, and as much again as they agree on.
+        sizes = [(each @ covariance * each).sum(axis=-1).mean() for each in (own, own.mean(axis=0))]
+        prior = sum(sizes) / len(features)
+        bound = _UNSEEN_TERMS * (draws @ features.mean(axis=0)).var(axis=0).mean()
+        return float(np.sqrt(prior * bound / (prior + bound or 1.0)))
 
     @property
     def _is_linear(self) -> bool:
-        return not self.predictor.binary and not self._is_own
+        return not self.predictor.binary and not self.is_own
 
     @cached_property
     def _coefficients(self) -> Floats:
         return self.regression.coefficients(self.draws)
-
-    @property
-    def _is_own(self) -> bool:
-        return "effect" in self.draws.posterior
-
-    @cached_property
-    def _covariances(self) -> list[tuple[list[int], Floats]]:
-        """For each covariate, the terms that involve it and their covariance."""
-        basis = self.predictor.effect.basis
-        raw = basis.features(self.values[evenly(len(self.cohort), _ENOUGH_PATIENTS)])
-        raw -= raw.mean(axis=0)
-        members = [
-            [at for at, term in enumerate(basis.terms) if any(f.column == column for f in term)]
-            for column in range(len(basis.columns))
-        ]
-        return [(terms, raw[:, terms].T @ raw[:, terms] / len(raw)) for terms in members]

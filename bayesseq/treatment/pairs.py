@@ -3,7 +3,7 @@
 from itertools import combinations
 from typing import Any
 
-from bayesseq.cohort import TableSource, Trial, arm_levels
+from bayesseq.cohort import TableSource, Trial, arm_levels, load_trial
 from bayesseq.cohort.reading.labels import label_key
 from bayesseq.posterior.fitting import sampled_fit
 from bayesseq.support.errors import InputError
@@ -20,13 +20,15 @@ def fit_pairs(trial: Trial, data: TableSource, **options: Any) -> dict[tuple[str
     -------
     dict
         Fits by (treatment, control). The trial's own `control` and `treatment` keep their roles
-        wherever they appear; otherwise the arm that sorts first is the control.
+        wherever they appear; otherwise the arm that sorts first is the control. With `arms`, the
+        pairs are of those, and the earlier is the control.
     """
     table = trial.read(data)
     role = {
         label_key(a): r for a, r in ((trial.control, -1), (trial.treatment, 1)) if a is not None
     }
     arms = sorted(arm_levels(trial, table), key=lambda arm: role.get(label_key(arm), 0))
+    arms = list(load_trial(trial, table).arm_labels) if trial.arms else arms
     if len(arms) < 2:
         raise InputError(f"Column {quoted(trial.arm)} must have at least two arms.")
     if len(arms) > 2 and trial.propensity not in (None, "estimate"):
@@ -37,7 +39,7 @@ def fit_pairs(trial: Trial, data: TableSource, **options: Any) -> dict[tuple[str
     return {
         (treatment, control): sampled_fit(
             TrialFit,
-            trial.model_copy(update={"treatment": treatment, "control": control}),
+            trial.model_copy(update={"treatment": treatment, "control": control, "arms": None}),
             table,
             **options,
         )

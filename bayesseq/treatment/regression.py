@@ -12,14 +12,15 @@ from bayesseq.evaluation.ascertainment import ascertained
 from bayesseq.evaluation.doubly_robust import check_arms
 from bayesseq.evaluation.propensities import propensities
 from bayesseq.evaluation.resampling import Resampling
-from bayesseq.features.basis import Basis
 from bayesseq.features.feature_map import Block, FeatureMap
+from bayesseq.features.steps import StepBasis
 from bayesseq.links.trial.predictor import PARTS, TrialPredictor
+from bayesseq.links.trial.structure import Structure
 from bayesseq.posterior.draws import Draws
 from bayesseq.posterior.regression import Regression, SavedRegression
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.errors import InputError
-from bayesseq.support.notes import Note, apart_from
+from bayesseq.support.notes import Note
 
 if TYPE_CHECKING:
     from bayesseq.links.priors import Model, Priors
@@ -28,6 +29,12 @@ __all__ = ["TrialRegression"]
 
 _FEW_EVENTS = 20
 _CONTRARY_Z = -3.0
+_TAILS = {
+    "heavy": "The outcome has heavy tails on both sides, so the model gives its extremes less "
+    "weight. Nothing suggests that this moves the effect on the mean.",
+    "skewed": "The outcome is skewed. Effects are on its mean, which a few patients can sway; for "
+    "a typical patient's, transform it.",
+}
 _ARRAYS = {
     "rotation": ("term", "feature"),
     "offset": ("feature",),
@@ -38,10 +45,10 @@ _ARRAYS = {
 
 @dataclass(frozen=True, eq=False)
 class TrialRegression(Regression[TrialCohort]):
-    """The outcome model's `features`, and each patient's probability of treatment.
+    """The outcome model's `features`, and each patient's `propensity` for each arm.
 
-    A user's own draws need the features too: they summarise the draws for new patients, and are
-    refitted on folds.
+    The model sees each outcome less its `excess`, in standard units, which tempers heavy tails. A
+    user's own draws need the features too: they summarise the draws for new patients.
     """
 
     KIND = "trial"
@@ -51,6 +58,7 @@ class TrialRegression(Regression[TrialCohort]):
     cohort: TrialCohort
     features: TrialPredictor
     propensity: Floats
+    excess: Floats
 
     @classmethod
     def load(cls, spec: Trial, data: TableSource | TrialCohort) -> TrialCohort:
@@ -70,10 +78,15 @@ class TrialRegression(Regression[TrialCohort]):
     def learn(
         cls, cohort: TrialCohort, first: Floats, link: str, seed: int, *, built_in: bool
     ) -> Self:
+        if not built_in:
+            _refuse_several(cohort)
         values = cohort.blind_imputation(seed)
-        cohort = ascertained(cohort, values, cohort.treated)
+        cohort = ascertained(cohort, values, cohort.arm)
         propensity, notes = propensities(cohort, values, Resampling(cohort, seed))
-        features = TrialPredictor.fit(cohort, values, propensity, smooth=link == "gp")
+        structure = Structure.of(cohort, values, propensity, smooth=link == "gp")
+        features, _, tails = structure.fit(np.arange(len(cohort)))
+        if built_in and tails.shape != "normal":
+            notes += (Note("tails", _TAILS[tails.shape]),)
         outcome = cohort.outcome
         if (
             outcome.binary
@@ -82,18 +95,20 @@ class TrialRegression(Regression[TrialCohort]):
             text = f"Only {rarer} had the rarer outcome, so the intervals may be too narrow."
             notes += (Note("few_events", text),)
         # Patients who come from an earlier fit bring that fit's notes on these topics.
-        kept = apart_from("few_events", apart_from("propensity", cohort.notes))
-        return cls(replace(cohort, notes=(*kept, *notes)), features, propensity)
+        kept = (n for n in cohort.notes if n.topic not in ("few_events", "propensity", "tails"))
+        return cls(replace(cohort, notes=(*kept, *notes)), features, propensity, tails.excess)
 
     def model_data(self, values: Floats, *, condense: bool = True) -> dict[str, np.ndarray]:
         from bayesseq.links.trial.model import model_data
 
         features = self.features.features(values, self.propensity)
-        return model_data(self.features, features, self.cohort, condense=condense)
+        return model_data(self.features, features, self.cohort, self.excess, condense=condense)
 
     def model(self, values: Floats, priors: "Priors | None", *, to_edit: bool = False) -> "Model":
         from bayesseq.links.trial.model import add_effect, outcome_model
 
+        if to_edit:
+            _refuse_several(self.cohort)
         data = self.model_data(values, condense=not to_edit)
         model = outcome_model(self.features, type(self.cohort.outcome), data, priors)
         if to_edit:
@@ -107,7 +122,7 @@ class TrialRegression(Regression[TrialCohort]):
         return design_key(self.cohort), self.cohort.design.plain, model_key(self.features)
 
     def check_model(self, model: "Model") -> None:
-        treated = self.cohort.treated
+        treated = self.cohort.treated[:, None]
         if "contrast" in model and not np.array_equal(model["contrast"].get_value() > 0, treated):
             raise InputError("The model was built for other patients or arms, or in another order.")
 
@@ -120,7 +135,9 @@ class TrialRegression(Regression[TrialCohort]):
                 "For a binary outcome, draws of the effect are risk differences, from -1 to 1. "
                 "Turn log-odds into probabilities under each arm, and subtract."
             )
-        modified = (cohort.treated - self.propensity) * (outcome.filled - outcome.filled.mean())
+        modified = (cohort.treated - self.propensity[:, 1]) * (
+            outcome.filled - outcome.filled.mean()
+        )
         products = cohort.design.totals(draws.mean(axis=(0, 1)) * modified * cohort.design.counted)
         if products.sum() < _CONTRARY_Z * np.linalg.norm(products):
             control, treatment = cohort.arm_labels
@@ -135,18 +152,16 @@ class TrialRegression(Regression[TrialCohort]):
         features = self.features.features(draws.values(table), self.propensity)
         coefficients = self.coefficients(draws)
         return lambda block: (
-            self.features.at_arms(features, self.cohort.treated, coefficients[block])
+            self.features.on_arm(features, self.cohort.arm, coefficients[block])
+            + self.excess
             + draws.cluster_effects(block)
         )
 
     def coefficients(self, draws: Draws[TrialCohort]) -> Floats:
         """The built-in model's coefficients, (draw, regressor)."""
-        split = [len(self.features.baseline.block)]
-        baseline, effect = np.hsplit(draws.stacked("coefficient"), split)
-        intercept, main = (
-            self.features.unit * draws.stacked(name) for name in ("intercept", "main_effect")
-        )
-        return np.column_stack([intercept, baseline, main, effect])
+        constants = np.column_stack([draws.stacked(name) for name in ("intercept", "main_effect")])
+        gaps, unit = self.features.gaps, self.features.unit
+        return np.insert(draws.stacked("coefficient"), gaps, unit * constants, axis=1)
 
     def saved(self) -> SavedRegression:
         parts = self.features.parts
@@ -156,7 +171,8 @@ class TrialRegression(Regression[TrialCohort]):
             "bases": {name: part.basis for name, part in parts.items()},
             "blocks": {name: part.blocks for name, part in parts.items()},
         }
-        by_patient = {"treated": self.cohort.treated.astype(np.int8), "propensity": self.propensity}
+        by_patient = {"treated": self.cohort.arm.astype(np.int8), "excess": self.excess}
+        by_patient |= zip(_propensity_names(self.features.arms), self.propensity.T, strict=True)
         arrays = {
             f"{name}_{array}": ([f"{name}_{dim}" for dim in dims], getattr(part, array))
             for name, part in parts.items()
@@ -166,27 +182,40 @@ class TrialRegression(Regression[TrialCohort]):
 
     @classmethod
     def restore(cls, saved: SavedRegression, cohort_fields: Mapping[str, Any]) -> Self:
-        described, propensity = saved.description, saved.by_patient["propensity"]
-        trial, (control, treatment) = (
-            Trial.model_validate(described["trial"]),
-            described["arm_labels"],
-        )
+        described, by_patient = saved.description, saved.by_patient
+        trial, labels = Trial.model_validate(described["trial"]), tuple(described["arm_labels"])
+        # Files before version 3 hold only the treatment's.
+        by_patient = {"propensity_0": 1 - by_patient["propensity"]} | by_patient
+        propensity = np.column_stack([by_patient[name] for name in _propensity_names(len(labels))])
         cohort = TrialCohort(
             trial=trial,
-            arm_labels=(control, treatment),
-            arm_values=tuple(described.get("arm_values", (control, treatment))),
-            treated=saved.by_patient["treated"].astype(bool),
-            propensity=None if trial.propensity in (None, "estimate") else propensity,
+            arm_labels=labels,
+            arm_values=tuple(described.get("arm_values", labels)),
+            arm=by_patient["treated"].astype(int),
+            propensity=None if trial.propensity in (None, "estimate") else propensity[:, 1],
             **cohort_fields,
         )
         baseline, effect = (
             FeatureMap(
-                basis=Basis.model_validate(described["bases"][name]),
+                basis=StepBasis.model_validate(described["bases"][name]),
                 blocks=tuple(Block(*block) for block in described["blocks"][name]),
                 curve=None,
                 **{array: saved.arrays[f"{name}_{array}"].values for array in _ARRAYS},
             )
             for name in PARTS
         )
-        features = TrialPredictor(baseline, effect, cohort.outcome.binary, *cohort.outcome.units)
-        return cls(cohort, features, propensity)
+        outcome = cohort.outcome
+        features = TrialPredictor(baseline, effect, len(labels), outcome.binary, *outcome.units)
+        return cls(cohort, features, propensity, by_patient.get("excess", np.zeros(len(cohort))))
+
+
+def _propensity_names(arms: int) -> list[str]:
+    return ["propensity" if arm == 1 else f"propensity_{arm}" for arm in range(arms)]
+
+
+def _refuse_several(cohort: TrialCohort) -> None:
+    if len(cohort.arm_labels) > 2:
+        raise InputError(
+            "Your own model or draws give one effect, so they compare two arms. Name those with "
+            "`treatment` and `control`, or use the built-in model for all of `arms`."
+        )

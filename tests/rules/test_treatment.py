@@ -59,7 +59,7 @@ def fit():
 
 @pytest.fixture(scope="module")
 def rule(fit):
-    return fit.rule()
+    return fit.rule(form="full")
 
 
 def test_coefficients_in_own_units_give_the_decisions(rule):

@@ -148,7 +148,7 @@ def test_estimated_propensities_remove_confounding():
     keys = KEYS | {"covariates": ["x2", "x3"], "adjust": ["x1"], "propensity": "estimate"}
     effects = np.random.default_rng(0).normal(scale=0.05, size=(2, 300, 1)) + np.zeros(1500)
     fit = bs.from_draws(bs.Trial(treatment="new", **keys), table, effects, seed=1)
-    assert np.abs(fit.regression.propensity - expit(1.5 * table.x1)).mean() < 0.05
+    assert np.abs(fit.regression.propensity[:, 1] - expit(1.5 * table.x1)).mean() < 0.05
     assert abs(fit.rule().performance.average_effect.mean()) < 0.15
     assert "Propensities are estimated" in str(fit.rule())
 
@@ -271,7 +271,7 @@ def test_unusable_trials_are_refused(keys, table, message):
 def test_a_rare_level_in_a_rare_arm_is_not_taken_for_confounding():
     table = TABLE.assign(arm=np.where(TABLE.index < 10, "new", "usual"), x4=TABLE.index == 0)
     draws = np.random.default_rng(0).normal(scale=0.01, size=(2, 50, 1)) + np.zeros(400)
-    assert bs.from_draws(TRIAL, table, draws, link="linear").regression.propensity[0] == 10 / 400
+    assert bs.from_draws(TRIAL, table, draws, link="linear").regression.propensity[0, 1] == 10 / 400
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,13 @@ maximum likelihood instead keeps far too many noise columns to find a subgroup i
 """
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import gammainc, softmax
 
 from bayesseq.links.laplace import Laplace
-from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.arrays import Bools, Floats, Ints
 from bayesseq.support.logistic import invert_hessian, newton_step
 
-__all__ = ["approximate_horseshoe"]
+__all__ = ["DENSE_SCALE", "DENSE_SHAPE", "approximate_horseshoe"]
 
 _ROUNDS = 10
 _DAMPING = 0.3
@@ -21,7 +21,15 @@ _SCALES = np.geomspace(0.003, 30.0, 24)
 _SHARED_SCALE = 0.25
 # On a logarithmic grid: a half-normal shared scale, and a half-Cauchy block scale given it.
 _SHARED_LOG_PRIOR = np.log(_SCALES) - 0.5 * (_SCALES / _SHARED_SCALE) ** 2
-_BLOCK_PRIOR = softmax(-np.log(np.cosh(np.log(_SCALES / _SCALES[:, None]))), axis=1)
+_SPARSE_PRIOR = softmax(-np.log(np.cosh(np.log(_SCALES / _SCALES[:, None]))), axis=1)
+# A dense scale is a floor under the blocks' scales. Its prior is a gamma of shape 1/4.
+DENSE_SHAPE, DENSE_SCALE = 0.25, 0.5
+_FLOORS = np.array([0, *range(6, 16)])
+_FLOOR_EDGES = np.sqrt(_SCALES[_FLOORS[1:]] * _SCALES[_FLOORS[1:] - 1]) / DENSE_SCALE
+_FLOOR_PRIOR = np.diff(gammainc(DENSE_SHAPE, _FLOOR_EDGES), prepend=0, append=1)
+_BLOCK_PRIOR = np.vstack(
+    [_SPARSE_PRIOR @ np.eye(len(_SCALES))[np.arange(len(_SCALES)).clip(at)] for at in _FLOORS]
+)
 
 
 def approximate_horseshoe(
@@ -33,6 +41,7 @@ def approximate_horseshoe(
     amplitude: Floats,
     block: Ints,
     group: Ints,
+    dense: Bools,
 ) -> Laplace:
     """Fit a logistic or Gaussian regression whose outcome, if Gaussian, has unit variance.
 
@@ -44,6 +53,8 @@ def approximate_horseshoe(
         Each coefficient's block; -1 fixes its scale at 1.
     group
         Each block's group, whose blocks share one scale.
+    dense
+        Whether each group has a dense part too: a least scale for all of its blocks.
     """
     free = block >= 0
     variance = (amplitude * np.where(free, _SHARED_SCALE, 1.0)) ** 2
@@ -68,13 +79,13 @@ def approximate_horseshoe(
             determined = np.sum(1 - 1 / (precision * variance))
             noise = max(float(squares / max(weights.sum() - determined, 1)), 1e-8)
         apart = np.maximum(precision - 1 / variance, 0.0)[free], (precision * mean)[free]
-        matched = _matching_variance(*apart, amplitude[free], block[free], group)
+        matched = _matching_variance(*apart, amplitude[free], block[free], group, dense)
         variance[free] = variance[free] ** _DAMPING * matched ** (1 - _DAMPING)
     return result
 
 
 def _matching_variance(
-    information: Floats, evidence: Floats, amplitude: Floats, block: Ints, group: Ints
+    information: Floats, evidence: Floats, amplitude: Floats, block: Ints, group: Ints, dense: Bools
 ) -> Floats:
     """The normal prior under which each coefficient has the horseshoe's posterior mean."""
     variance = np.outer(amplitude, _SCALES) ** 2
@@ -82,8 +93,9 @@ def _matching_variance(
     log_likelihood = np.zeros((len(group), len(_SCALES)))
     np.add.at(log_likelihood, block, (np.log(kept) + evidence[:, None] ** 2 * variance * kept) / 2)
     likelihood = softmax(log_likelihood, axis=1)
-    given_shared = likelihood @ _BLOCK_PRIOR.T
-    shared = np.tile(_SHARED_LOG_PRIOR, (group.max() + 1, 1))
-    np.add.at(shared, group, np.log(given_shared))
+    given_shared = likelihood @ _BLOCK_PRIOR.T + 1e-300
+    floors = np.where(dense[:, None], np.log(_FLOOR_PRIOR), np.where(_FLOORS, -np.inf, 0.0))
+    shared = (floors[..., None] + _SHARED_LOG_PRIOR).reshape(len(dense), -1)
+    shared += (group == np.arange(len(dense))[:, None]) @ np.log(given_shared)
     posterior = likelihood * (softmax(shared, axis=1)[group] / given_shared @ _BLOCK_PRIOR)
     return np.average(variance, axis=1, weights=posterior[block] * kept)

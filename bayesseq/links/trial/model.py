@@ -13,32 +13,39 @@ from bayesseq.links.design import design_data, observe
 from bayesseq.links.laplace import Laplace
 from bayesseq.links.lock import one_at_a_time
 from bayesseq.links.priors import Priors, add_prior, check_priors
+from bayesseq.links.trial.horseshoe import DENSE_SCALE, DENSE_SHAPE
 from bayesseq.links.trial.predictor import Features, TrialPredictor
-from bayesseq.links.whitening import whitened_normal, whitening_data
+from bayesseq.links.whitening import FourthRoot, whitened_normal, whitening_data
+from bayesseq.support.arrays import Floats
 from bayesseq.support.logistic import chunks
 
 __all__ = ["DEFAULT_PRIORS", "add_effect", "model_data", "model_key", "outcome_model"]
 
 # Everything is in standard deviations of a continuous outcome, or in units of 2 on the log-odds.
-# A scale is shared by the columns; a relevance multiplies it for one of them. The clusters'
-# scale alone is in plain log-odds.
+# A scale is shared by the columns; a relevance multiplies it for one of them. A dense scale
+# adds a variance that every slope has. The clusters' scale alone is in plain log-odds.
 _RELEVANCE = partial(pm.HalfCauchy, beta=1.0)
+_DENSE = partial(pm.Gamma, alpha=DENSE_SHAPE, beta=1 / DENSE_SCALE, default_transform=FourthRoot())
 DEFAULT_PRIORS: Priors = {
     "intercept": partial(pm.Normal, mu=0.0, sigma=1.25),
     "main_effect": partial(pm.Normal, mu=0.0, sigma=1.0),
     "noise": partial(pm.HalfNormal, sigma=1.0),
     "baseline_linear_scale": partial(pm.HalfNormal, sigma=0.5),
     "baseline_linear_relevance": _RELEVANCE,
+    "baseline_dense_scale": _DENSE,
     "baseline_smooth_scale": partial(pm.HalfNormal, sigma=0.15),
     "baseline_smooth_relevance": _RELEVANCE,
     "baseline_joint_scale": partial(pm.Exponential, scale=0.2),
+    "baseline_found_scale": partial(pm.HalfNormal, sigma=0.25),
+    "baseline_found_relevance": _RELEVANCE,
     "effect_linear_scale": partial(pm.HalfNormal, sigma=0.2),
     "effect_linear_relevance": _RELEVANCE,
+    "effect_dense_scale": _DENSE,
     "effect_smooth_scale": partial(pm.HalfNormal, sigma=0.1),
     "effect_smooth_relevance": _RELEVANCE,
-    "effect_pair_scale": partial(pm.HalfNormal, sigma=0.1),
-    "effect_pair_relevance": _RELEVANCE,
     "effect_joint_scale": partial(pm.Exponential, scale=0.15),
+    "effect_found_scale": partial(pm.HalfNormal, sigma=0.25),
+    "effect_found_relevance": _RELEVANCE,
     "cluster_scale": partial(pm.HalfStudentT, nu=4, sigma=1.0),
 }
 _SLAB = 2.0  # the soft ceiling of a coefficient's prior standard deviation
@@ -46,27 +53,30 @@ _SLAB = 2.0  # the soft ceiling of a coefficient's prior standard deviation
 
 def model_key(predictor: TrialPredictor) -> Hashable:
     """What models must share, their priors aside, to share a compilation."""
-    return "trial", tuple(predictor.groups()), len(predictor.blocks())
+    return "trial", predictor.arms, tuple(predictor.groups()), len(predictor.blocks())
 
 
 def model_data(
     predictor: TrialPredictor,
     features: Features,
     cohort: TrialCohort,
+    excess: Floats,
     *,
     condense: bool,
 ) -> dict[str, np.ndarray]:
-    """The values of the model's ``pm.Data`` for one complete table.
+    """The values of the model's ``pm.Data`` for one complete table. Outcomes lose their `excess`.
 
     With `condense`, a continuous outcome's rows are rotated until all but a few are zero, and
     those are left out. The likelihood is the same, and its cost no longer depends on the patients.
     """
-    regressors, outcome = features.regressors(cohort.treated), cohort.outcome
+    regressors, outcome = features.regressors(cohort.arm), cohort.outcome
+    of_outcome = design_data(cohort)
+    if not outcome.binary:
+        of_outcome["observed"] = of_outcome["observed"] - excess
     mean, covariance, prior_sd, noise = predictor.approximate(
-        regressors, outcome.filled, cohort.likelihood_weights
+        regressors, 1.0 * of_outcome["observed"], cohort.likelihood_weights
     )
     slopes = np.delete(np.arange(len(mean)), predictor.constants)
-    of_outcome = design_data(cohort)
     if condense and outcome.gaussian and cohort.design.plain:
         observed = of_outcome["observed"]
         triangle = np.empty((0, len(mean) + 1))
@@ -81,7 +91,7 @@ def model_data(
     return {
         "features": regressors.take(slopes, axis=1),
         "ones": regressors[:, predictor.constants[0]].copy(),
-        "contrast": regressors[:, predictor.constants[1]].copy(),
+        "contrast": regressors[:, predictor.constants[1:]].copy(),
         **of_outcome,
         "amplitude": predictor.amplitude(),
         "block": predictor.blocks().astype(np.int64),
@@ -99,19 +109,20 @@ def outcome_model(
     """Build the model of the outcome."""
     priors = check_priors(priors, DEFAULT_PRIORS)
     coords = {"patient": np.arange(len(data["observed"])), "feature": predictor.names()}
+    coords["comparison"] = np.arange(1, predictor.arms)
     with pm.Model(coords=coords) as model:
         features = pm.Data("features", data["features"], dims=("patient", "feature"))
-        ones, contrast = (
-            pm.Data(name, data[name], dims="patient") for name in ("ones", "contrast")
-        )
+        ones = pm.Data("ones", data["ones"], dims="patient")
+        contrast = pm.Data("contrast", data["contrast"], dims=("patient", "comparison"))
         amplitude, block = (
             pm.Data(name, data[name], dims="feature") for name in ("amplitude", "block")
         )
         spread = _block_scales(model, predictor, priors)[block] * amplitude
         spread = spread / pt.sqrt(1 + (spread / (_SLAB * predictor.unit)) ** 2)
         coefficient = whitened_normal("coefficient", spread, data, dims="feature")
-        intercept, main_effect = (add_prior(priors, name) for name in ("intercept", "main_effect"))
-        total = predictor.unit * (intercept * ones + main_effect * contrast)
+        intercept = add_prior(priors, "intercept")
+        main_effect = add_prior(priors, "main_effect", "comparison" if predictor.arms > 2 else None)
+        total = predictor.unit * (intercept * ones + (main_effect * contrast).sum(axis=1))
         total += features @ coefficient
         observe(outcome, total, data, priors)
     return model
@@ -127,8 +138,8 @@ def add_effect(model: pm.Model, predictor: TrialPredictor, features: Features) -
             features.effect[:, 1:] @ coefficient[split:] + predictor.unit * model["main_effect"]
         )
         if predictor.binary:
-            control = features.baseline[:, 1:] @ coefficient[:split] - features.propensity * effect
-            control += predictor.unit * model["intercept"]
+            control = features.baseline[:, 1:] @ coefficient[:split]
+            control += predictor.unit * model["intercept"] - features.propensity[:, 1] * effect
             if "cluster_effect" in model:
                 control += model["cluster_effect"][model["cluster_of"]]
             effect = pt.sigmoid(control + effect) - pt.sigmoid(control)
@@ -143,5 +154,9 @@ def _block_scales(model: pm.Model, predictor: TrialPredictor, priors: Priors) ->
             scales.append(scale[None])
             continue
         model.add_coord(f"{group}_column", subjects[groups == group].tolist())
-        scales.append(scale * add_prior(priors, f"{group}_relevance", f"{group}_column"))
+        scale = scale * add_prior(priors, f"{group}_relevance", f"{group}_column")
+        if group.endswith("linear"):
+            dense = add_prior(priors, group.replace("linear", "dense_scale"))
+            scale = pt.sqrt(scale**2 + dense**2)
+        scales.append(scale)
     return pt.concatenate(scales)

@@ -12,7 +12,8 @@ from scipy.special import ndtri
 from bayesseq.evaluation.summaries import summarise
 from bayesseq.features.basis import Basis
 from bayesseq.reporting.plots import style
-from bayesseq.reporting.plots.style import BLUE, GREY, INK, LITERAL, PALE_BLUE
+from bayesseq.reporting.plots.style import BLUE, GREY, INK, LITERAL
+from bayesseq.reporting.plots.trials import arm_look, effect_axis
 from bayesseq.rules.treatment import TreatmentRule
 from bayesseq.support.arrays import Floats
 from bayesseq.support.errors import InputError
@@ -78,7 +79,7 @@ def effect(
     ci_prob: float = 0.9,
     ax: Axes | None = None,
 ) -> Axes:
-    """Treatment less control along a `covariate` (by default the most important one).
+    """Each arm less the control along a `covariate` (by default the most important one).
 
     The other covariates are held at their medians or commonest levels.
     """
@@ -90,23 +91,23 @@ def effect(
     )
     levels = rule.columns[at].levels
     grid = np.arange(len(levels), dtype=float) if levels else _span(fit, at)
-    mean, sd = rule.curve.moments(_typical(fit, {at: grid}))
-    limit = 1 if rule.coding.binary else np.inf
-    mean, lower, upper = np.clip(mean + ndtri([[0.5], *zip(tails(ci_prob))]) * sd, -limit, limit)
-    ax = style.axes(ax, (5.0, 3.6))
-    if levels:
-        ax.vlines(grid, lower, upper, color=BLUE, label=band)
-        ax.plot(grid, mean, "o", color=BLUE)
-        style.level_ticks(ax, levels)
-    else:
-        ax.fill_between(grid, lower, upper, color=PALE_BLUE, linewidth=0, label=band)
-        ax.plot(grid, mean, color=BLUE)
-    turning = fit.trial.min_benefit * (1 if fit.trial.larger_is_better else -1)
-    ax.axhline(turning, color=INK, linestyle="--", linewidth=0.9, label="Break-even")
+    limit, others = 1 if rule.coding.binary else np.inf, rule.arm_labels[1:]
+    ax, widths = style.axes(ax, (5.0, 3.6)), ndtri([[0.5], *zip(tails(ci_prob))])
+    for number, arm in enumerate(others):
+        mean, sd = rule.curve.moments(_typical(fit, {at: grid}), number + 1)
+        mean, lower, upper = np.clip(mean + widths * sd, -limit, limit)
+        (colour, marker), label = arm_look(number), style.short(arm, 16) if others[1:] else band
+        if levels:
+            places = grid + 0.5 * ((number + 0.5) / len(others) - 0.5)
+            ax.vlines(places, lower, upper, color=colour, label=label)
+            ax.plot(places, mean, marker, color=colour)
+            style.level_ticks(ax, levels)
+        else:
+            ax.fill_between(grid, lower, upper, color=colour, alpha=0.2, linewidth=0, label=label)
+            ax.plot(grid, mean, color=colour)
+    ax.axhline(fit.trial.break_even, color=INK, linestyle="--", linewidth=0.9, label="Break-even")
     ax.set_xlabel(style.short(names[at]), **LITERAL)
-    ax.set_ylabel(f"Effect on {style.short(fit.trial.outcome, 18)}", **LITERAL)
-    if rule.coding.binary:
-        style.as_percent(ax.yaxis)
+    effect_axis(ax, "y", "Effect", rule)
     style.legend(ax)
     return style.finish(ax, fit, rule)
 
@@ -129,6 +130,8 @@ def owl_boundary(
         Two numeric ones; by default the most important. The others are held at their medians or
         commonest levels.
     """
+    if len(rule.arm_labels) > 2:
+        raise InputError("A boundary lies between two arms. For more, use plots.effect.")
     names = fit.trial.covariates
     numeric = [at for at in by_importance(fit) if not rule.columns[at].levels]
     pair = [style.position(name, names, "covariate") for name in covariates or ()] or numeric[:2]
@@ -158,7 +161,8 @@ def owl_boundary(
         scores = basis.combine(patients, draws["coefficient"].values) + draws["intercept"].values
         if sum(trace(own, 0.4, GREY) for own in scores.T):
             ax.plot([], [], color=GREY, linewidth=0.6, label="Single draws’ rules")
-    crosses = trace(rule.boundary.score(patients), 2.2, INK)
+    score = rule.scores[0].score(patients) if rule.scores else rule.boundary.act(patients)[0] - 0.5
+    crosses = trace(score, 2.2, INK)
     name = "Adopted rule" if crosses else "Adopted rule: one arm throughout"
     ax.plot([], [], color=INK, linewidth=2.2 * crosses, label=name)
     ax.set_xlabel(style.short(names[pair[0]]), **LITERAL)

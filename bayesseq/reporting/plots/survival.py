@@ -1,6 +1,7 @@
 """Plots of events over time."""
 
 from collections.abc import Mapping
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +10,7 @@ from bayesseq.cohort.outcomes.censored import COMPETING, Censored
 from bayesseq.cohort.sample import Sample
 from bayesseq.evaluation.survival import cumulative_incidence
 from bayesseq.reporting.plots import style
-from bayesseq.reporting.plots.style import BLUE, LITERAL, ORANGE
+from bayesseq.reporting.plots.style import BLUE, GREY, INK, LITERAL, ORANGE
 from bayesseq.support.arrays import Bools
 
 __all__ = ["incidence"]
@@ -19,12 +20,12 @@ _MARKS = 5
 
 
 def incidence(sample: Sample, groups: Mapping[str, Bools], *, ax: Axes | None = None) -> Axes:
-    """Two groups' shares with the event up to the horizon, and how many are still at risk."""
+    """The groups' shares with the event up to the horizon, and how many are still at risk."""
     outcome, ax = sample.outcome, style.axes(ax, (7.5, 3.6))
     assert isinstance(outcome, Censored)
     grid, marks = (np.linspace(0, outcome.horizon, count) for count in (_TIMES, _MARKS))
     at_risk = []
-    looks = zip(groups.items(), (ORANGE, BLUE), ("-", "--"), strict=True)
+    looks = zip(groups.items(), cycle((ORANGE, BLUE, GREY, INK)), cycle(("-", "--", ":")))
     for (name, members), colour, line in looks:
         if members.any():
             curve = cumulative_incidence(outcome, sample.weights * members, grid)

@@ -23,6 +23,7 @@ __all__ = [
     "Kernel",
     "check_kernel",
     "gaussian_kernel",
+    "read_used",
 ]
 
 type Kernel = Literal["linear", "gaussian"]
@@ -46,6 +47,21 @@ def gaussian_kernel(points: Floats, centres: Floats) -> Floats:
     exponent -= 0.5 * (points**2).sum(axis=1)[:, None]
     exponent -= 0.5 * (centres**2).sum(axis=1)
     return np.exp(exponent, out=exponent)
+
+
+def read_used(table: pd.DataFrame, columns: Sequence[Column], used: list[int]) -> Floats:
+    """Encode the columns that a rule uses, and refuse a blank there. The rest are NaN."""
+    own = [columns[position] for position in used]
+    needed = encode(table, own, required=[column.name for column in own])
+    for column, blank in zip(own, np.isnan(needed).T, strict=True):
+        if blank.any():
+            raise InputError(
+                f"The rule needs {quoted(column.name)}, which is blank in "
+                f"{name_rows(table.index[blank])}. Fill it in, or leave those patients out."
+            )
+    values = np.full((len(table), len(columns)), np.nan)
+    values[:, used] = needed
+    return values
 
 
 class Inequality(NamedTuple):
@@ -121,18 +137,8 @@ class Boundary(Stage):
         return [Region(1, (Span(inequality.sum(), low, high),)), Region(0)]
 
     def read(self, table: pd.DataFrame) -> Floats:
-        """Encode the columns that the score needs, and refuse a blank there. The rest are NaN."""
-        columns = [self.basis.columns[position] for position in self.used]
-        needed = encode(table, columns, required=[column.name for column in columns])
-        for column, blank in zip(columns, np.isnan(needed).T, strict=True):
-            if blank.any():
-                raise InputError(
-                    f"The rule needs {quoted(column.name)}, which is blank in "
-                    f"{name_rows(table.index[blank])}. Fill it in, or leave those patients out."
-                )
-        values = np.full((len(table), len(self.basis.columns)), np.nan)
-        values[:, self.used] = needed
-        return values
+        """Encode the columns that the score needs."""
+        return read_used(table, self.basis.columns, self.used)
 
     def treats(self, table: pd.DataFrame) -> Bools:
         """Whom the boundary treats, among a table's patients."""
@@ -190,6 +196,7 @@ class Boundary(Stage):
         would give them either arm, whatever the rule in words says.
         """
         scale, factors, _, _, cut = self.inequality()
+        scale = float(f"{scale:.4g}")
         columns = np.array([term[0].column for term in self.basis.terms])
         kept = np.isin(columns, columns[factors != 0])
         unit = self.model_copy(

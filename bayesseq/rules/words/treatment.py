@@ -3,44 +3,36 @@
 import math
 import textwrap
 
+import numpy as np
+
+from bayesseq.rules.evidence import LEVEL, passes_test
+from bayesseq.rules.stages.boundary import Boundary
 from bayesseq.rules.treatment_definition import TreatmentDefinition
 from bayesseq.rules.words.regions import conditions
+from bayesseq.support.formats import WIDTH, chance, exactly
 from bayesseq.support.messages import counted
 
-__all__ = ["arm_names", "decimals", "describe", "finding", "outcome_name", "recommendation"]
+__all__ = [
+    "arm_names",
+    "decimals",
+    "describe",
+    "estimates",
+    "finding",
+    "outcome_name",
+    "recommendation",
+]
 
 _YES = {"yes", "y", "true", "1"}
 _CODES = {*_YES, "no", "n", "false"}
+_TEST = "The test for tailoring, of whether effects predicted for held-out patients came true,"
 
 
 def describe(rule: TreatmentDefinition, ci_prob: float) -> str:
     """The recommendation, what supports it, and a table of estimates."""
-    trial, table = rule.trial, rule.summary(ci_prob)
-    control, treatment = arm_names(rule)
-    constant = (control, treatment)[rule.evidence.constant_treats]
-    digits = decimals(rule, ci_prob)
-
-    def estimate(name: str, sign: str = "") -> str:
-        mean, lower, upper = table.loc[name]
-        if name == "share_treated" or (rule.coding.binary and not sign):
-            return f"{mean:z.1%} ({lower:z.1%} to {upper:z.1%})"
-        if rule.coding.binary:
-            return f"{100 * mean:+z.1f} points ({100 * lower:+z.1f} to {100 * upper:+z.1f})"
-        style = f"{sign}z,.{digits}f"
-        return f"{mean:{style}} ({lower:{style}} to {upper:{style}})"
-
-    outcome = f"{'Rate of' if rule.coding.binary else 'Mean'} {outcome_name(rule)}"
+    trial, rows = rule.trial, estimates(rule, ci_prob)
     better = "Larger" if trial.larger_is_better else "Smaller"
     if rule.coding.binary:
         better = f"A {better.lower()} rate of"
-    gain = "Gain" if rule.verdict != "alike" else "Gain of tailoring (not adopted)"
-    rows = {
-        f"{gain} over {constant} for all": estimate("tailoring_gain", "+"),
-        f"Average effect, {treatment} less {control}": estimate("average_effect", "+"),
-        f"{outcome} under the rule": estimate("value"),
-    }
-    if rule.verdict != "alike":
-        rows[f"Share given {treatment}"] = estimate("share_treated")
     basis = (
         f"From {counted(rule.evidence.patients, 'patient')}; cross-fitted, with {100 * ci_prob:g}% "
         f"intervals. {better} {outcome_name(rule)} is better."
@@ -53,42 +45,106 @@ def describe(rule: TreatmentDefinition, ci_prob: float) -> str:
     lead = [*warning, *filter(None, [trial.title]), recommendation(rule), finding(rule)]
     return "\n".join(
         [
-            *(textwrap.fill(text, 96) for text in lead),
+            *(textwrap.fill(text, WIDTH, break_on_hyphens=False) for text in lead),
             "",
             *(f"  {label:<{max(map(len, rows))}}  {value}" for label, value in rows.items()),
             "",
-            *(textwrap.fill(text, 96) for text in (basis, *rule.notes)),
+            *(textwrap.fill(text, WIDTH) for text in (basis, *rule.notes)),
         ]
     )
 
 
+def estimates(rule: TreatmentDefinition, ci_prob: float) -> dict[str, str]:
+    """The figures that matter, by heading, each with its interval."""
+    table, names, digits = rule.summary(ci_prob), arm_names(rule), decimals(rule, ci_prob)
+    several, tailored = len(names) > 2, rule.verdict != "alike"
+
+    def estimate(name: str, sign: str = "") -> str:
+        mean, lower, upper = table.loc[name]
+        if name.startswith(("share", "arm_share")) or (rule.coding.binary and not sign):
+            return f"{mean:z.1%} ({lower:z.1%} to {upper:z.1%})"
+        if rule.coding.binary:
+            return f"{100 * mean:+z.1f} points ({100 * lower:+z.1f} to {100 * upper:+z.1f})"
+        style = f"{sign}z,.{digits}f"
+        return f"{mean:{style}} ({lower:{style}} to {upper:{style}})"
+
+    gain = "Gain" if tailored else "Gain of tailoring (not adopted)"
+    rows = {f"{gain} over {names[rule.evidence.constant]} for all": estimate("tailoring_gain", "+")}
+    arms = list(zip(names, rule.arm_labels, strict=True))
+    for name, label in arms[1:]:
+        key = "average_effect" + f"[{label}]" * several
+        rows[f"Average effect, {name} less {names[0]}"] = estimate(key, "+")
+    outcome = f"{'Rate of' if rule.coding.binary else 'Mean'} {outcome_name(rule)}"
+    rows[f"{outcome} under the rule"] = estimate("value")
+    for name, label in arms[not several :] * tailored:
+        rows[f"Share given {name}"] = estimate(
+            f"arm_share[{label}]" if several else "share_treated"
+        )
+    if rule.evidence.price:
+        rows["Loss against the best rule, by the model"] = estimate("price", "+")
+    for name, share in zip(names, rule.prob_best, strict=True) if several else ():
+        rows[f"Probability that {name} is best on average"] = chance(share)
+    return rows
+
+
 def recommendation(rule: TreatmentDefinition) -> str:
     """Who should get which arm."""
-    control, treatment = arm_names(rule)
-    found = conditions(rule.boundary.regions(rule.columns))
-    if not found:
-        return (
-            f"Choose between {treatment} and {control} by {', '.join(rule.uses)}. "
-            "The boundary is curved, so apply it with decide."
-        )
+    names, found = arm_names(rule), conditions(rule.boundary.regions(rule.columns))
     if len(found) == 1:
-        return f"Treat everyone alike: give {(control, treatment)[next(iter(found))]}."
-    return f"Give {treatment} if {found[1]}; otherwise give {control}."
+        return f"Treat everyone alike: give {names[next(iter(found))]}."
+    if found:
+        rest, *others = sorted(found)
+        cases = "; give ".join(f"{names[arm]} if {found[arm]}" for arm in others)
+        return f"Give {cases}; otherwise give {names[rest]}."
+    if rule.kernel == "linear":
+        scores = zip(names, ["0", *map(_score, rule.scores)], strict=True)
+        listed = "; ".join(f"{name} scores {score}" for name, score in scores)
+        return f"Give the arm with the highest score: {listed}."
+    return (
+        f"Choose between {', '.join(names[1:])} and {names[0]} by {', '.join(rule.uses)}. "
+        "The boundary is curved, so apply it with decide."
+    )
+
+
+def _score(score: Boundary) -> str:
+    if not score.used:
+        return exactly(score.intercept)
+    written = score.inequality()
+    offset = f" {'-' if written.cut > 0 else '+'} {exactly(abs(written.cut))}" * bool(written.cut)
+    return f"{exactly(float(f'{written.scale:.6g}'))} × ({written.sum()}{offset})"
 
 
 def finding(rule: TreatmentDefinition) -> str:
     """How far the trial supports the recommendation."""
+    evidence, names = rule.evidence, arm_names(rule)
+    passed, alike = passes_test(evidence.heterogeneity_z), rule.verdict == "alike"
+    p = "p < 0.001" if evidence.p_value < 0.001 else f"p = {evidence.p_value:.3f}"
+    limited = evidence.max_share < 1
+    rival = f"{names[evidence.constant]} for all" if limited else "one arm for all"
+    other = names[1] if len(names) == 2 else f"an arm other than {names[0]}"
+    parts = [f"At most {100 * evidence.max_share:g}% may be given {other}."] * limited
+    if passed:
+        parts.append(f"{_TEST} was passed ({p}).")
+    else:
+        parts.append(f"{_TEST} was not passed ({p}; it needs under {LEVEL:g}).")
+    if not passed and not alike and limited:
+        parts.append("So choosing these patients may do no better than choosing as many by lot.")
+    elif not passed and not alike and evidence.imposed:
+        parts.append("The rule is tailored on request.")
     if rule.verdict == "confirmed":
-        return "In patients it was not learnt from, this rule did better than one arm for all."
-    if rule.verdict == "promising":
-        return (
-            "The effect differs between patients and this rule is the best bet, but the trial does "
-            "not establish that it beats one arm for all. Confirm it in new patients."
+        parts.append(f"In patients it was not learnt from, this rule did better than {rival}.")
+    elif not alike:
+        parts.append(
+            f"This rule is the best bet, but the trial does not establish that it beats {rival}. "
+            "Confirm it in new patients."
         )
-    text = "The data do not show that choosing by these covariates would do better."
-    _, lower, upper = rule.summary().loc["average_effect"]
-    turning = rule.trial.min_benefit * (1 if rule.trial.larger_is_better else -1)
-    return f"{text} Nor is it clear which arm is better." if lower < turning < upper else text
+    elif passed or evidence.imposed:
+        parts.append("The model finds no group worth giving another arm.")
+    elif np.quantile(evidence.draws["tailoring_gain"], LEVEL) > 0:
+        parts.append("Yet a tailored rule gained in those patients; tailor=True adopts it.")
+    if alike and not limited and rule.prob_best.max() < 1 - LEVEL:
+        parts.append(f"It is not clear which arm is {'better' if len(names) == 2 else 'best'}.")
+    return " ".join(parts)
 
 
 def arm_names(rule: TreatmentDefinition) -> list[str]:
@@ -110,5 +166,5 @@ def outcome_name(rule: TreatmentDefinition) -> str:
 
 def decimals(rule: TreatmentDefinition, ci_prob: float) -> int:
     """Enough for two figures of the width of the average effect's interval."""
-    _, lower, upper = rule.summary(ci_prob).loc["average_effect"]
+    _, lower, upper = rule.summary(ci_prob).filter(like="average_effect", axis=0).iloc[-1]
     return max(0, 1 - math.floor(math.log10(upper - lower or 1.0)))

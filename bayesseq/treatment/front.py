@@ -1,0 +1,61 @@
+"""Each draw's best benefit at each limit on the share treated."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import xarray as xr
+
+from bayesseq.evaluation.doubly_robust import benefits
+from bayesseq.posterior.draws import map_blocks
+from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.errors import InputError
+from bayesseq.support.labelled import over_draws
+from bayesseq.support.size_limits import check_limit
+from bayesseq.treatment.effects import Effects
+from bayesseq.treatment.limits import check_share, threshold
+
+__all__ = ["front"]
+
+_SHARES = np.arange(21) / 20
+_MOST_SHARES = 1000
+_VARIABLES = ("value", "gain", "threshold", "share_treated")
+
+
+def front(effects: Effects, max_share: float | Iterable[float] | None) -> xr.Dataset:
+    """Treat those whose net benefit is above the threshold, and some of those at it."""
+    given = _SHARES if max_share is None else np.ravel(np.array(max_share, dtype=object))
+    shares = np.unique([check_share(share) for share in given])
+    if not len(shares):
+        raise InputError("max_share is empty. Give one or more shares, or leave it out.")
+    check_limit(len(shares), _MOST_SHARES, "shares", "Give fewer.")
+    trial = effects.cohort.trial
+
+    def solve(draws: Ints) -> Floats:
+        effect, weights = effects.by_covariates(draws), effects.draws.weights(draws)
+        untreated = effects.value(effect, weights, np.zeros(weights.shape, dtype=int))
+        benefit = benefits(trial, effect)[:, 1:].max(axis=1)
+        price, gain, share = np.stack(
+            [_optimum(*each, shares) for each in zip(benefit, weights, strict=True)], axis=1
+        )
+        moved = (gain + trial.min_benefit * share) * (1 if trial.larger_is_better else -1)
+        value = untreated[:, None] + moved
+        value = value.clip(0, 1) if effects.cohort.outcome.binary else value
+        return np.array([value, gain, price, share])
+
+    solved = np.concatenate(list(map_blocks(solve, effects.numbers, len(effects.cohort))), axis=1)
+    return over_draws(
+        effects.draws.shape,
+        {name: (("max_share",), each) for name, each in zip(_VARIABLES, solved, strict=True)},
+        coords={"max_share": shares},
+        attrs={
+            "note": "Each draw's optimum knows that draw's effects, so it is not what any one rule "
+            "will achieve. For that, see rule(max_share=...).performance."
+        },
+    )
+
+
+def _optimum(benefit: Floats, weights: Floats, shares: Floats) -> Floats:
+    """The threshold, the gain, which is the dual's objective there, and the share treated."""
+    price = threshold(benefit, weights, shares)
+    gain = price * shares + np.maximum(benefit - price[:, None], 0) @ weights
+    return np.array([price, gain, np.minimum(shares, weights @ (benefit > 0))])

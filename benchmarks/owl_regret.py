@@ -130,8 +130,8 @@ def report(results):
 def main():
     options = runner.parser(__doc__).parse_args()
     counts = {(f"{s}/{n}", m): n // 20 + 20 for s in SIX for n in (400, 100) for m in METHODS}
-    counts |= {(f"{scenario}/400", "ours"): 50 for scenario in NULL}
-    counts |= {(setting, "ours"): 40 for setting in VARIANTS}
+    counts |= {(f"{scenario}/400", "ours"): 25 for scenario in NULL}
+    counts |= {(setting, "ours"): 20 for setting in VARIANTS}
     report(runner.run("owl_regret", measure, runner.plan(counts, options), options))
 
 

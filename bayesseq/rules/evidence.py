@@ -31,7 +31,7 @@ def passes_test(heterogeneity_z: float) -> bool:
 
 
 def _p_value(z: float) -> float:
-    """Each fold's outcomes train the others' predictions, which at most doubles z's variance."""
+    """Each fold's outcomes train the others' predictions, which can double z's variance."""
     return math.erfc(z / 2) / 2
 
 

@@ -55,7 +55,10 @@ def front(effects: Effects, max_share: float | Iterable[float] | None) -> xr.Dat
 
 
 def _optimum(benefit: Floats, weights: Floats, shares: Floats) -> Floats:
-    """The threshold, the gain, which is the dual's objective there, and the share treated."""
-    price = threshold(benefit, weights, shares)
-    gain = price * shares + np.maximum(benefit - price[:, None], 0) @ weights
-    return np.array([price, gain, np.minimum(shares, weights @ (benefit > 0))])
+    """The threshold, the gain and the share treated. Only a limit that binds has a price."""
+    order = np.argsort(-benefit)[: np.count_nonzero(benefit > 0)]
+    filled, gained = (np.append(0, each[order].cumsum()) for each in (weights, weights * benefit))
+    price = threshold(
+        np.append(benefit[order], 0), np.append(weights[order], 1 - filled[-1]), shares
+    )
+    return np.array([price, np.interp(shares, filled, gained), np.minimum(shares, filled[-1])])

@@ -12,7 +12,7 @@ __all__ = ["check_share", "threshold"]
 
 def threshold(benefit: Floats, weights: Floats, shares: Floats | float) -> Floats:
     """The least price of treatment, 0 or more, that at most each share of patients would pay."""
-    order = np.argsort(-benefit)
+    order = np.argsort(-benefit, kind="stable")
     filled = np.cumsum(weights[order]) / weights.sum()
     first_refused = np.searchsorted(filled, np.asarray(shares) + 1e-12, "right")
     return np.append(benefit[order], 0.0)[first_refused].clip(min=0.0)

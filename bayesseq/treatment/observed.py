@@ -34,7 +34,7 @@ def observed_tables(
     groups = {("Everyone", ""): np.ones(len(data), dtype=bool)} | {
         (data.columns[at].name, name): members
         for at in list(ranked)[:_COVARIATES]
-        for name, members in _groups(data.columns[at], data.values[:, at])
+        for name, members in _shown(data, dict(_groups(data.columns[at], data.values[:, at])))
     }
     tables = {
         "subgroups": _subgroups(data, scores, groups, tail),
@@ -64,11 +64,21 @@ def _groups(column: Column, values: Floats) -> Iterator[tuple[str, Bools]]:
         yield ", ".join(ends), (low < values) & (values <= high)
 
 
-def _effect(data: TrialCohort, effect: Floats, members: Bools, tail: float) -> dict[str, float]:
-    """A group's size and mean effect; nothing if it is too small to show."""
+def _shown(data: TrialCohort, groups: Mapping[str, Bools]) -> list[tuple[str, Bools]]:
+    """The groups that are large enough, and that leave no handful to be worked out from them."""
+    kept = {name: members for name, members in groups.items() if _large(data, members)}
+    if kept and 0 < len(data) - sum(map(np.sum, kept.values())) < FEWEST_SHOWN:
+        del kept[min(kept, key=lambda name: int(kept[name].sum()))]
+    return list(kept.items())
+
+
+def _large(data: TrialCohort, members: Bools) -> bool:
     sizes = np.bincount(data.arm[members & data.design.known], minlength=len(data.arm_labels))
-    if sizes.min() < FEWEST_SHOWN:
-        return {}
+    return bool(sizes.min() >= FEWEST_SHOWN)
+
+
+def _effect(data: TrialCohort, effect: Floats, members: Bools, tail: float) -> dict[str, float]:
+    """A group's size and mean effect."""
     bounds = t_interval(effect[members], data.design.take(members), tail)
     bounds = bounds.clip(-1, 1) if data.outcome.binary else bounds
     return {"patients": int(members.sum()), **_named("effect", bounds)}
@@ -87,10 +97,9 @@ def _subgroups(
     data: TrialCohort, scores: Floats, groups: Mapping[tuple[str, str], Bools], tail: float
 ) -> pd.DataFrame:
     rows: dict[tuple[object, ...], dict[str, float]] = {
-        (arm, *name): row
+        (arm, *name): _effect(data, own - scores[0], members, tail)
         for arm, own in zip(data.arm_labels[1:], scores[1:], strict=True)
         for name, members in groups.items()
-        if (row := _effect(data, own - scores[0], members, tail))
     }
     return _table(rows, "arm", "covariate", "group")
 
@@ -102,7 +111,8 @@ def _calibration(data: TrialCohort, refits: CrossFit, tail: float) -> pd.DataFra
         ranks = pd.Series(predicted).groupby(refits.folds).rank(pct=True).to_numpy()
         for band in range(1, _BANDS + 1):
             members = np.ceil(ranks * _BANDS - 1e-9) == band
-            if row := _effect(data, refits.scores[arm] - refits.scores[0], members, tail):
+            if _large(data, members):
+                row = _effect(data, refits.scores[arm] - refits.scores[0], members, tail)
                 mean = float(np.average(predicted[members], weights=data.weights[members]))
                 rows[data.arm_labels[arm], band] = {"predicted": mean, **row}
     return _table(rows, "arm", "fifth")

@@ -156,6 +156,11 @@ def test_a_limit_that_does_not_bind_changes_no_arm(fit):
     assert fit.rule(max_share=0).verdict == "alike"
 
 
+def test_where_all_gain_alike_a_limit_calls_for_lots():
+    rule = known(patients(lambda t: 1 + 0 * t.age, 200)).rule(max_share=0.3)
+    assert rule.verdict == "alike" and "new is best, so draw lots" in finding(rule)
+
+
 def test_the_test_alone_decides_and_the_words_name_it():
     table = patients(lambda t: 0 * t.age).assign(effect=lambda t: (t.age - 60) / 100)
     fit = known(table)

@@ -138,6 +138,11 @@ def finding(rule: TreatmentDefinition) -> str:
             f"This rule is the best bet, but the trial does not establish that it beats {rival}. "
             "Confirm it in new patients."
         )
+    elif limited and evidence.max_share and rule.prob_best.argmax():
+        best = names[int(rule.prob_best.argmax())]
+        parts.append(
+            f"No group that gains fits the limit. On average {best} is best, so draw lots."
+        )
     elif passed or evidence.imposed:
         parts.append("The model finds no group worth giving another arm.")
     elif np.quantile(evidence.draws["tailoring_gain"], LEVEL) > 0:

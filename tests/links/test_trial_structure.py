@@ -60,6 +60,11 @@ def test_chance_seldom_puts_a_term_in_the_model():
     assert sum(bool(found(quick(lambda x: 0 * x.a, seed=seed)[0])) for seed in range(20)) <= 2
 
 
+def test_many_weak_slopes_do_not_pass_for_steps():
+    fits = (quick(lambda x: 0.3 * x.sum(axis=1), patients=500, seed=seed)[0] for seed in range(20))
+    assert sum(bool(found(fit)) for fit in fits) <= 2
+
+
 def test_heavy_tails_cost_far_less_than_their_variance():
     def cauchy(rng, arm):
         return rng.standard_t(1.5, len(arm))

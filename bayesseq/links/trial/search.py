@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from math import lgamma
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +25,7 @@ _SLOPE, _COSINE, _STEP, _COEFFICIENT = 1.0, 2.6, 2.0, 1.8
 _ROBUST_SHARE = 0.4  # of its price, that a term must earn in `holds_up`
 _REUSED = 2.0  # in place of a step's and its column's
 _TIE = 1e-4
+_DENSE, _DENSE_SIZES = 2.0, (1.5, 6.0)  # its price, and a slope's variance over its estimate's
 _ROUNDS = 5
 _BEAM = 8
 _DEPTH = 3  # of the beam; each round can then add a factor to any term chosen
@@ -44,10 +45,19 @@ class Found(NamedTuple):
     strength: Floats
 
 
+class _Dense(NamedTuple):
+    """Small random slopes on every column, integrated out by shrinking their `directions`."""
+
+    directions: Floats  # (patient, slope)
+    taken: Floats
+    price: float
+
+
 class _Fit(NamedTuple):
     chosen: list[Candidate]
     residuals: Floats
     shares: Floats  # (chosen, patient): what the residuals would gain without each
+    objective: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +69,7 @@ class _Search:
     multipliers: Floats  # (multiplier, patient)
     prices: Floats  # (multiplier, factor); infinite for a factor that a multiplier may not take
     size: float
+    dense: tuple[_Dense, ...] = ()
 
     def price(self, candidate: Candidate) -> float:
         multiplier, product = candidate
@@ -72,15 +83,30 @@ class _Search:
         rows = [self.multipliers[m] * self.dictionary.product(product) for m, product in pool]
         columns = np.array([*rows, self.outcome])
         columns -= columns @ np.linalg.pinv(self.multipliers, 1e-8) @ self.multipliers
+        for directions, taken, _ in self.dense:
+            columns -= columns @ directions * taken @ directions.T
         gram, prices = columns @ columns.T, np.array(list(map(self.price, pool)))
         most = min(_MOST_TERMS, len(self.outcome) // 10)
         starts = [list(range(len(start))), []][: 1 + bool(start)]
         tried = (stepwise(gram, prices, self.size, each, most) for each in starts)
-        chosen, _ = min(tried, key=lambda pair: pair[1])
+        chosen, objective = min(tried, key=lambda pair: pair[1])
         inverse = np.linalg.inv(gram[np.ix_(chosen, chosen)])
         slopes = inverse @ gram[chosen, -1]
         shares = (slopes / np.diag(inverse))[:, None] * (inverse @ columns[chosen])
-        return _Fit([pool[at] for at in chosen], columns[-1] - slopes @ columns[chosen], shares)
+        residuals = columns[-1] - slopes @ columns[chosen]
+        objective += sum(each.price for each in self.dense)
+        return _Fit([pool[at] for at in chosen], residuals, shares, objective)
+
+    def denser(self, multiplier: int) -> Iterator[Self]:
+        """The problem with a dense part on one multiplier, of each size in turn."""
+        slopes = self.dictionary.is_slope
+        slopes = slopes & np.isfinite(self.prices[multiplier, : len(slopes)])
+        columns = self.multipliers[multiplier][:, None] * self.dictionary.smooth[:, slopes]
+        directions, spreads, _ = np.linalg.svd(columns, full_matrices=False)
+        for size in _DENSE_SIZES:
+            inflation = 1 + size * spreads**2 / (np.mean(spreads**2) or 1.0)
+            dense = _Dense(directions, 1 - inflation**-0.5, _DENSE + np.log(inflation).sum() / 2)
+            yield replace(self, dense=(*self.dense, dense))
 
     def gains(self, parents: Sequence[Candidate], residuals: Floats, *, steps: bool) -> Floats:
         """Roughly, the log-likelihood that each factor times each parent adds, (factor, parent)."""
@@ -208,6 +234,10 @@ def search(
         singles += problem.children([(multiplier, ())], fit.residuals, _BEAM)
     singles += problem.neighbours(fit.chosen, fit.residuals + fit.shares)
     fit = problem.select(singles, fit.chosen)
+    # Without a dense part, a product of two steps would pass for two weak slopes.
+    for multiplier in range(len(multipliers)):
+        tried = [(each, each.select(singles, [])) for each in problem.denser(multiplier)]
+        problem, fit = min([(problem, fit), *tried], key=lambda pair: pair[1].objective)
     mattering = {int(dictionary.column[at]) for _, (at,) in fit.chosen}
     prices = np.array([_prices(dictionary, count, mattering) for count in allowed])
     kept = list(fit.chosen)

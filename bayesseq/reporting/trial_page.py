@@ -101,11 +101,13 @@ def _plots(
     groups = tables["subgroups"]
     height = 0.9 + 0.1 * len(groups) + 0.11 * len(groups.index.droplevel("arm").unique())
     shown = {
-        "subgroups": Plot(partial(plots.subgroups, groups, rule), (7.6, height)),
+        "subgroups": Plot(partial(plots.subgroups, groups, rule, ci_prob=ci_prob), (7.6, height)),
         "front": Plot(partial(plots.benefit_front, front, rule, ci_prob=ci_prob), (7.6, 3.0)),
     }
     if len(fifths := tables["calibration"]):
-        shown["calibration"] = Plot(partial(plots.observed_effect, fifths, rule), (7.6, 3.0))
+        shown["calibration"] = Plot(
+            partial(plots.observed_effect, fifths, rule, ci_prob=ci_prob), (7.6, 3.0)
+        )
     for number, at in enumerate(by_importance(fit)[:_EFFECTS_SHOWN]):
         effect = partial(plots.effect, fit, rule, covariate=rule.columns[at].name, ci_prob=ci_prob)
         shown[f"effect_{number}"] = Plot(effect, (3.8, 2.7))

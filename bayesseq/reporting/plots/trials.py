@@ -29,8 +29,10 @@ def arm_look(number: int) -> tuple[str, str]:
     return (BLUE, ORANGE, GREY, INK)[number % 4], "os^Dv<>"[number]
 
 
-def subgroups(table: pd.DataFrame, rule: TreatmentRule, *, ax: Axes | None = None) -> Axes:
-    """A forest plot of the observed effect in each subgroup."""
+def subgroups(
+    table: pd.DataFrame, rule: TreatmentRule, *, ci_prob: float = 0.9, ax: Axes | None = None
+) -> Axes:
+    """A forest plot of the observed effect in each subgroup. `ci_prob` is the table's."""
     groups, arms = table.index.droplevel("arm").unique(), table.index.unique("arm")
     ax = style.axes(ax, (7.6, 1.2 + 0.15 * (len(groups) + len(table))))
     first = ~groups.get_level_values("covariate").duplicated()
@@ -50,23 +52,27 @@ def subgroups(table: pd.DataFrame, rule: TreatmentRule, *, ax: Axes | None = Non
     ax.set_yticks(rows, labels, **LITERAL)
     ax.set_ylim(rows[-1] + 0.7, rows[0] - 0.7)
     effect_axis(ax, "x", "Observed effect", rule)
+    ax.plot([], [], color=BLUE, label=style.interval_name(ci_prob))
     style.legend(ax, columns=4)
     return style.finish(ax, rule)
 
 
-def observed_effect(table: pd.DataFrame, rule: TreatmentRule, *, ax: Axes | None = None) -> Axes:
-    """The observed effect in each fifth of the patients, against that predicted without them."""
+def observed_effect(
+    table: pd.DataFrame, rule: TreatmentRule, *, ci_prob: float = 0.9, ax: Axes | None = None
+) -> Axes:
+    """The observed effect against that predicted, in fifths. `ci_prob` is the table's."""
     ax = style.axes(ax, (5.0, 3.6))
     for number, arm in enumerate(table.index.unique("arm")):
         own, (colour, marker) = table.xs(arm), arm_look(number)
         ax.vlines(own["predicted"], own["effect_lower"], own["effect_upper"], color=colour)
         ax.plot(own["predicted"], own["effect"], marker, color=colour, label=style.short(arm, 16))
     ends = table["predicted"].agg(["min", "max"])
-    ax.plot(ends, ends, color=GREY, linewidth=0.9, label="As predicted")
+    ax.plot(ends, ends, ":", color=GREY, label="As predicted")
     ax.axhline(rule.trial.break_even, color=INK, linestyle="--", linewidth=0.9)
     effect_axis(ax, "x", "Predicted effect", rule)
     effect_axis(ax, "y", "Observed effect", rule)
-    style.legend(ax, columns=3)
+    ax.plot([], [], color=BLUE, label=style.interval_name(ci_prob))
+    style.legend(ax, columns=4)
     return style.finish(ax, rule)
 
 

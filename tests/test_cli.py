@@ -239,8 +239,10 @@ def test_a_trial_is_run_decided_and_evaluated(cli, tmp_path):
     (tmp_path / "trial.toml").write_text(TRIAL)
     run = "run", tmp_path / "trial.toml", "--data", data, "--out", tmp_path
     assert "--budget does not apply to a trial" in cli(*run, "--budget", 5)[2]
-    status, out, _ = cli(*run)
-    assert status == 0 and "=new [bold]" in out
+    assert "A tree has no kernel" in cli(*run, "--form", "tree", "--kernel", "linear")[2]
+    assert "max_share" in cli(*run, "--max-share", 30)[2]
+    status, out, _ = cli(*run, "--max-share", 0.9, "--tailor")
+    assert status == 0 and "=new [bold]" in out and "At most 90%" in out
     assert {"performance", "rules"} <= set(bs.load(tmp_path / "results.nc").saved)
 
     decided = read_csv(cli("decide", tmp_path / "rule.json", data)[1], dtype={"'@number": str})

@@ -118,7 +118,7 @@ def _analyse(
                 rule = fit.protocol(**_some(settings, _ADOPTION))
                 page = report(fit, scratch / REPORT, protocol=rule, **shown)
             else:
-                rule = fit.rule(**_some(settings, ["kernel"]))
+                rule = fit.rule(**_some(settings, spec.RUN_KEYS))
                 page = report(fit, scratch / REPORT, rule=rule, **shown)
         rule.save(scratch / rule_name)
         rule.calculator(scratch / CALCULATOR)
@@ -136,7 +136,7 @@ def _settings(file: StudyFile, options: Settings) -> Settings:
     """The file's settings under the options, checked as the file's own are."""
     given = {name: value for name, value in options.items() if value is not None}
     is_study = isinstance(file.spec, Study)
-    allowed = (*SAMPLING_KEYS, *((*_LIMITS, *_ADOPTION) if is_study else ["kernel"]))
+    allowed = (*SAMPLING_KEYS, *((*_LIMITS, *_ADOPTION) if is_study else file.spec.RUN_KEYS))
     for name in given:
         if name not in allowed:
             raise InputError(

@@ -105,8 +105,8 @@ def run(
         Option(metavar="RATE", help="Accuracy to give up for a cheaper protocol (default 0.01)."),
     ] = None,
     form: Annotated[
-        Literal["full", "cutoffs", "scorecard"] | None,
-        Option(help="Cut-offs and a scorecard are for use on paper."),
+        Literal["full", "cutoffs", "scorecard", "tree"] | None,
+        Option(help="Cut-offs, a scorecard and a trial's tree are for use on paper."),
     ] = None,
     lottery: Annotated[
         bool, Option("--lottery", help="Allow a random share of one level to be tested.")
@@ -119,6 +119,10 @@ def run(
         Literal["linear", "gaussian"] | None,
         Option(help="The form of a trial's rule; by default the data choose."),
     ] = None,
+    max_share: Annotated[
+        float | None, Option(metavar="SHARE", help="The most of a trial's patients to treat.")
+    ] = None,
+    tailor: Annotated[bool, Option("--tailor", help="Skip a trial's test for tailoring.")] = False,
     link: Link = None,
     draws: Draws = None,
     chains: Chains = None,
@@ -147,6 +151,8 @@ def run(
         "lottery": lottery or None,
         "order": order or None,
         "kernel": kernel,
+        "max_share": max_share,
+        "tailor": tailor or None,
         "link": link,
         "draws": draws,
         "chains": chains,

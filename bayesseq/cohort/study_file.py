@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from bayesseq.cohort.keys import Amount, Labels, Name, Names, Number, Proportion
 from bayesseq.cohort.reading.toml import study_file_keys
 from bayesseq.cohort.spec import parse_spec
 from bayesseq.cohort.study import BEST_ORDER, FORM_NAMES, Study
-from bayesseq.cohort.trial import Trial
+from bayesseq.cohort.trial import RULE_FORMS, Trial
 from bayesseq.support.errors import InputError
 from bayesseq.support.files import PathLike
 from bayesseq.support.messages import listing, quoted
@@ -47,6 +47,8 @@ class StudyFile(Record):
     validation: Validation | None = None
     link: str | None = None
     kernel: Literal["linear", "gaussian"] | None = None
+    max_share: Annotated[Amount, Field(le=1)] | None = None
+    tailor: StrictBool | None = None
     draws: Annotated[int, Field(strict=True, ge=1)] | None = None
     chains: Annotated[int, Field(strict=True, ge=1)] | None = None
     seed: Annotated[int, Field(strict=True, ge=0)] | None = None
@@ -55,11 +57,12 @@ class StudyFile(Record):
     def _check(self) -> Self:
         if self.link is not None:
             self.spec.check_link(self.link)
+        forms = FORM_NAMES if isinstance(self.spec, Study) else RULE_FORMS
+        if self.form not in (None, *forms):
+            raise InputError(f"form is one of {listing(list(forms))}, not {quoted(self.form)}.")
+        if self.form == "tree" and self.kernel:
+            raise InputError("A tree has no kernel. Give one or the other.")
         if isinstance(self.spec, Study):
-            if self.form not in (None, *FORM_NAMES):
-                raise InputError(
-                    f"form is one of {listing(list(FORM_NAMES))}, not {quoted(self.form)}."
-                )
             if self.order is None:
                 self.spec.limit(self.budget, self.max_reach)
             elif self.order != (BEST_ORDER,):

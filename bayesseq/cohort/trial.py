@@ -21,6 +21,7 @@ from bayesseq.support.messages import quoted
 from bayesseq.support.size_limits import check_limit
 
 MAX_ARMS = 8
+RULE_FORMS = ("full", "tree")
 
 
 class Trial(Spec):
@@ -52,7 +53,7 @@ class Trial(Spec):
     """
 
     LINKS = ("gp", "linear")
-    RUN_KEYS = ("kernel",)
+    RUN_KEYS = ("kernel", "form", "max_share", "tailor")
     NOT_FOR_READING: ClassVar[set[str]] = {
         "title",
         "covariates",

@@ -90,7 +90,14 @@ def test_a_trials_figures_are_its_rules(trial_page, trial_fit, cells):
     (gain,) = shown[f"Gain of this rule over {rule.constant_arm} for all"]
     assert numbers(gain) == pytest.approx(quantiles(rule.performance.gain_over_constant), abs=0.005)
     assert "Give new if" in trial_page.html
-    assert set(plots_of(trial_page.html)) == {"effect", "boundary", "coefficients"}
+    assert set(plots_of(trial_page.html)) == {
+        "subgroups",
+        "calibration",
+        "effect",
+        "boundary",
+        "front",
+        "coefficients",
+    }
 
 
 def test_testing_everyone_has_the_protocols_assurance(page, demo_fit):
@@ -178,8 +185,9 @@ def test_a_trials_names_stay_text(outside_trial):
     patients["site"] = np.where(patients.index % 2, "<script>", "B")
     html = bs.report(fit, validation=patients, by="site").html
     assert "script" not in {tag for tag, _ in elements(html)} and "PT-0" not in html
-    for svg in plots_of(html).values():
-        assert {"<script>", "$x$"} <= set(drawn_text(svg))
+    for name, svg in plots_of(html).items():
+        named = {text.partition(":")[0] for text in drawn_text(svg)}
+        assert name in ("calibration", "front") or {"<script>", "$x$"} <= named
     with pytest.raises(bs.InputError, match="identifier"):
         bs.report(fit, validation=patients, by="Number")
 

@@ -90,6 +90,17 @@ def _checked(fit: TrialFit, rules: xr.Dataset) -> xr.Dataset:
     return rules
 
 
+def _display_names(fit: TrialFit) -> dict[str, str]:
+    """What a reader should see each column, and each level's indicator, called."""
+    names = {}
+    for column in fit.cohort.columns:
+        names[column.name] = name = fit.trial.name_of(column.name)
+        for level in column.levels:
+            said = fit.trial.name_of_level(column.name, level)
+            names[f"{column.name} = {level}"] = f"{name} = {said}"
+    return names
+
+
 def _plots(
     fit: TrialFit,
     rule: TreatmentRule,
@@ -113,7 +124,7 @@ def _plots(
         shown[f"effect_{number}"] = Plot(effect, (3.8, 2.7))
     for name, draw in (("balance", balance), ("overlap", overlap)):
         if name in tables:
-            shown[name] = Plot(partial(draw, tables[name]), (3.8, 3.2))
+            shown[name] = Plot(partial(draw, tables[name].rename(_display_names(fit))), (3.8, 3.2))
     return shown
 
 
@@ -122,7 +133,9 @@ def _rule_plots(
 ) -> dict[str, Plot]:
     """The plots of a choice between two arms."""
     rows = min(rules.sizes["covariate"], _COEFFICIENTS_SHOWN)
-    coefficients = partial(plots.owl_coefficients, rules, most=rows, ci_prob=ci_prob)
+    names = rules["covariate"].to_series().replace(_display_names(fit)).to_numpy()
+    named = rules.assign_coords(covariate=names)
+    coefficients = partial(plots.owl_coefficients, named, most=rows, ci_prob=ci_prob)
     shown = {"coefficients": Plot(coefficients, (7.6, 0.9 + 0.2 * rows))}
     ranked = (rule.columns[at] for at in by_importance(fit))
     numeric = [column.name for column in ranked if not column.levels][:2]

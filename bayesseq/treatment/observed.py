@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesseq.cohort import Column, TrialCohort
+from bayesseq.cohort.columns import shown
 from bayesseq.evaluation.treatment import t_interval
 from bayesseq.features.basis import Basis
 from bayesseq.features.steps import roundest
@@ -31,10 +32,11 @@ def observed_tables(
     data, scores = effects.cohort, np.mean([refits.scores for refits in splits], axis=0)
     importance = effects.importance(effects.on_covariates.mean(axis=0))
     ranked = dict.fromkeys([*rule.boundary.used, *np.argsort(-importance).tolist()])
+    columns = [shown(data.trial, column) for column in data.columns]
     groups = {("Everyone", ""): np.ones(len(data), dtype=bool)} | {
-        (data.columns[at].name, name): members
+        (columns[at].name, name): members
         for at in list(ranked)[:_COVARIATES]
-        for name, members in _shown(data, dict(_groups(data.columns[at], data.values[:, at])))
+        for name, members in _large_enough(data, dict(_groups(columns[at], data.values[:, at])))
     }
     tables = {
         "subgroups": _subgroups(data, scores, groups, tail),
@@ -64,7 +66,7 @@ def _groups(column: Column, values: Floats) -> Iterator[tuple[str, Bools]]:
         yield ", ".join(ends), (low < values) & (values <= high)
 
 
-def _shown(data: TrialCohort, groups: Mapping[str, Bools]) -> list[tuple[str, Bools]]:
+def _large_enough(data: TrialCohort, groups: Mapping[str, Bools]) -> list[tuple[str, Bools]]:
     """The groups that are large enough, and that leave no handful to be worked out from them."""
     kept = {name: members for name, members in groups.items() if _large(data, members)}
     if kept and 0 < len(data) - sum(map(np.sum, kept.values())) < FEWEST_SHOWN:

@@ -1,6 +1,7 @@
 """Every kind of rule: its words, `decide`, `evaluate` and its file all agree."""
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,6 +100,25 @@ def learnt(scenario, kernel, kind):
     return make
 
 
+def three_arms(size, seed):
+    rng, table = np.random.default_rng(seed + 10), clinic(size, seed)
+    means = {"usual": 0.0, "new": np.sign(table.a), "other": 2.0 * (table.grade == "high") - 0.5}
+    table = table.assign(**{f"true_{arm}": mean for arm, mean in means.items()})
+    table["arm"] = rng.choice(list(means), size)
+    given = sum(mean * (table.arm == arm) for arm, mean in means.items())
+    return table.assign(outcome=given + rng.normal(size=size))
+
+
+@cache
+def three_arm_fit():
+    keys = {"arms": ["usual", "new", "other"], "covariates": ["a", "grade"]}
+    return bs.fit(bs.Trial(outcome="outcome", arm="arm", **keys), three_arms(900, 1), seed=1)
+
+
+def among_three(kind, **options):
+    return lambda _: Case(three_arm_fit().rule(**options), three_arms(3000, 2), kind)
+
+
 def from_file(path):
     def make(_):
         rule = bs.load(path)
@@ -175,6 +195,8 @@ CASES = {
     "constant": learnt("same effect", "auto", "Treat everyone alike"),
     "linear": learnt("diagonal", "linear", "Give new if .*site = north"),
     "gaussian": learnt("circle", "gaussian", "curved"),
+    "tree": among_three("Give new if .*; give other if", form="tree"),
+    "scores": among_three("highest score", kernel="linear"),
     **{path.name: from_file(path) for path in sorted(SAVED.glob("*.*"))},
 }
 
@@ -233,6 +255,20 @@ def treatment_follows_its_words(rule, patients):
     words, arm = " ".join(plain(rule).split()), rule.decide(patients)["arm"]
     if alike := re.search(r"Treat everyone alike: give (\w+)\.", words):
         assert set(arm) == {alike[1]}
+    elif rule.kernel == "tree":
+        *cases, rest = re.split("; (?:otherwise )?give ", re.search(r"Give (.+?)\. ", words)[1])
+        expected = pd.Series(rest, patients.index)
+        for name, condition in (each.split(" if ", 1) for each in cases):
+            said = permitted(f"refer if {condition}; otherwise rule out", patients, False, None)
+            expected[said["refer"]] = name
+        assert arm.tolist() == expected.tolist()
+    elif "highest score" in words:
+        scores = {}
+        for name, scale, terms, sign, offset in re.findall(
+            r"(\w+) scores (\S+) × \((.+?) ([+-]) ([\d.]+)\)", words
+        ):
+            scores[name] = float(scale) * (total(terms, patients) + float(sign + offset))
+        assert arm.tolist() == pd.DataFrame({"usual": 0.0, **scores}).idxmax(axis=1).tolist()
     elif linear := re.search(r"Give (\w+) if (.+?) is (.+?); otherwise give (\w+)\.", words):
         first, formula, span, second = linear.groups()
         met = within(total(formula, patients), span, rounded=False).surely
@@ -286,12 +322,15 @@ def protocol_is_evaluated_as_it_decides(protocol, patients):
 
 
 def treatment_is_evaluated_as_it_decides(rule, patients):
-    treated = rule.decide(patients)["arm"] == "new"
+    arm = rule.decide(patients)["arm"]
+    treated = arm != "usual"
     row = rule.evaluate(patients).loc["all"]
     assert row["patients"] == len(patients)
     assert row["share_treated"] == pytest.approx(treated.mean())
     # With noise of variance 1 and 3,000 patients, the standard error is about 0.03.
-    truth = (patients.true_usual + treated * patients.true_effect).mean()
+    if "true_effect" in patients:
+        patients = patients.assign(true_new=patients.true_usual + patients.true_effect)
+    truth = sum((patients[f"true_{name}"] * (arm == name)).mean() for name in rule.arm_labels)
     assert row["value"] == pytest.approx(truth, abs=0.1)
     assert float(rule.performance["value"].mean()) == printed_mean(rule, "under the rule")
 
@@ -325,7 +364,8 @@ def at_the_edges(case, count):
             limits = [
                 end for end in definition.intake.ranges.get(column.name, ()) if end is not None
             ]
-            marks = [x for stage in getattr(definition, "stages", ()) for x in stage.landmarks(at)]
+            stages = getattr(definition, "stages", None) or [definition.boundary]
+            marks = [x for stage in stages for x in stage.landmarks(at)]
             edges = rng.choice([*printed, *marks, *limits], count)
             edges += rng.choice([0, 0, -1e-7, 1e-7], count) * np.abs(edges)
             own = own.mask(rng.random(count) < 0.5 / len(definition.columns), edges)
@@ -346,6 +386,8 @@ def test_the_calculator_gives_the_decisions(case, request, tmp_path):
         "practice",
         "linear",
         "gaussian",
+        "tree",
+        "scores",
     )
     rule, patients = case.rule, at_the_edges(case, 10_000 if thorough else 400)
     rule.calculator(tmp_path / "page.html")
@@ -370,3 +412,25 @@ def test_the_calculator_gives_the_decisions(case, request, tmp_path):
         actions, refused = pd.Index(rule.arm_labels).get_indexer(arms), arms.isna()
     assert found["action"].isna().tolist() == refused.tolist()
     assert (found["action"] == actions)[~refused].all()
+
+
+def test_a_treatment_rule_speaks_in_display_names(tmp_path):
+    table = trial("diagonal", 400, 1).assign(arm=lambda t: (t.arm == "new") * 1)
+    spec = bs.Trial(
+        outcome="outcome",
+        arm="arm",
+        covariates=["x1", "x2", "site"],
+        names={"x1": "Age", "outcome": "walking distance"},
+        level_names={"arm": {0: "rest", 1: "exercise"}, "site": {"north": "Northern"}},
+    )
+    draws = table.true_effect.to_numpy() + np.random.default_rng(0).normal(0, 0.1, (2, 50, 1))
+    fit = bs.from_draws(spec, table, draws, seed=1)
+    rule = fit.rule("linear")
+    words = " ".join(str(rule).split())
+    assert re.search(r"Give exercise if .*Age.*site = Northern.*give rest.*walking distance", words)
+    assert set(rule.decide(table)["arm"]) == {0, 1}
+    rule.calculator(tmp_path / "page.html")
+    assert "Give exercise" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert not re.search(
+        r"\bx1\b", re.sub(r"(?s)<pre.*?</pre>", "", bs.report(fit, rule=rule).html)
+    )

@@ -9,12 +9,14 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import FuncFormatter
 from scipy.special import ndtri
 
+from bayesseq.cohort.columns import shown
 from bayesseq.evaluation.summaries import summarise
 from bayesseq.features.basis import Basis
 from bayesseq.reporting.plots import style
 from bayesseq.reporting.plots.style import BLUE, GREY, INK, LITERAL
 from bayesseq.reporting.plots.trials import arm_look, effect_axis
 from bayesseq.rules.treatment import TreatmentRule
+from bayesseq.rules.words.treatment import arm_names
 from bayesseq.support.arrays import Floats
 from bayesseq.support.errors import InputError
 from bayesseq.support.intervals import tails
@@ -89,9 +91,9 @@ def effect(
         if covariate is None
         else style.position(covariate, names, "covariate")
     )
-    levels = rule.columns[at].levels
+    levels = shown(fit.trial, rule.columns[at]).levels
     grid = np.arange(len(levels), dtype=float) if levels else _span(fit, at)
-    limit, others = 1 if rule.coding.binary else np.inf, rule.arm_labels[1:]
+    limit, others = 1 if rule.coding.binary else np.inf, arm_names(rule)[1:]
     ax, widths = style.axes(ax, (5.0, 3.6)), ndtri([[0.5], *zip(tails(ci_prob))])
     for number, arm in enumerate(others):
         mean, sd = rule.curve.moments(_typical(fit, {at: grid}), number + 1)
@@ -106,7 +108,7 @@ def effect(
             ax.fill_between(grid, lower, upper, color=colour, alpha=0.2, linewidth=0, label=label)
             ax.plot(grid, mean, color=colour)
     ax.axhline(fit.trial.break_even, color=INK, linestyle="--", linewidth=0.9, label="Break-even")
-    ax.set_xlabel(style.short(names[at]), **LITERAL)
+    ax.set_xlabel(style.short(fit.trial.name_of(names[at])), **LITERAL)
     effect_axis(ax, "y", "Effect", rule)
     style.legend(ax)
     return style.finish(ax, fit, rule)
@@ -165,8 +167,8 @@ def owl_boundary(
     crosses = trace(score, 2.2, INK)
     name = "Adopted rule" if crosses else "Adopted rule: one arm throughout"
     ax.plot([], [], color=INK, linewidth=2.2 * crosses, label=name)
-    ax.set_xlabel(style.short(names[pair[0]]), **LITERAL)
-    ax.set_ylabel(style.short(names[pair[1]]), **LITERAL)
+    ax.set_xlabel(style.short(fit.trial.name_of(names[pair[0]])), **LITERAL)
+    ax.set_ylabel(style.short(fit.trial.name_of(names[pair[1]])), **LITERAL)
     style.legend(ax)
     return style.finish(ax, fit, rule, rules)
 

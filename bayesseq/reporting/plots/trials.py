@@ -41,7 +41,7 @@ def subgroups(
         own, (colour, marker) = table.xs(arm).reindex(groups), arm_look(number)
         places = rows + 0.6 * ((number + 0.5) / len(arms) - 0.5)
         ax.hlines(places, own["effect_lower"], own["effect_upper"], color=colour)
-        ax.plot(own["effect"], places, marker, color=colour, markersize=4, label=style.short(arm))
+        ax.plot(own["effect"], places, marker, color=colour, markersize=4, label=_arm(rule, arm))
         ax.axvline(own["effect"].iloc[0], color=colour, linestyle=":", linewidth=0.8)
     ax.axvline(rule.trial.break_even, color=INK, linestyle="--", linewidth=0.9, label="Break-even")
     sizes = table.xs(arms[0]).reindex(groups)["patients"]
@@ -65,7 +65,7 @@ def observed_effect(
     for number, arm in enumerate(table.index.unique("arm")):
         own, (colour, marker) = table.xs(arm), arm_look(number)
         ax.vlines(own["predicted"], own["effect_lower"], own["effect_upper"], color=colour)
-        ax.plot(own["predicted"], own["effect"], marker, color=colour, label=style.short(arm, 16))
+        ax.plot(own["predicted"], own["effect"], marker, color=colour, label=_arm(rule, arm))
     ends = table["predicted"].agg(["min", "max"])
     ax.plot(ends, ends, ":", color=GREY, label="As predicted")
     ax.axhline(rule.trial.break_even, color=INK, linestyle="--", linewidth=0.9)
@@ -131,6 +131,11 @@ def overlap(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 def effect_axis(ax: Axes, which: str, title: str, rule: TreatmentRule) -> None:
     """Label an axis that is in the outcome's units, or in percentage points."""
     axis = ax.xaxis if which == "x" else ax.yaxis
-    axis.set_label_text(f"{title}: {style.short(rule.trial.outcome, 14)}", **LITERAL)
+    outcome = style.short(rule.trial.name_of(rule.trial.outcome), 14)
+    axis.set_label_text(f"{title}: {outcome}", **LITERAL)
     if rule.coding.binary:
         style.as_percent(axis)
+
+
+def _arm(rule: TreatmentRule, label: str) -> str:
+    return style.short(rule.trial.name_of_level(rule.trial.arm, label), 16)

@@ -94,7 +94,7 @@ def _treatment(rule: TreatmentDefinition) -> dict[str, Any]:
     step = {
         "name": "The patient",
         "columns": sorted(rule.boundary.used),
-        "stage": rule.boundary.model_dump(mode="json") | {"kind": "boundary"},
+        "stage": {"kind": "boundary"} | rule.boundary.model_dump(mode="json"),
         "says": [f"Give {arm}" for arm in arm_names(rule)],
         "instruction": recommendation(rule),
         "items": [],

@@ -49,6 +49,12 @@ const COMPARISONS = {
 
 const holds = (condition, values) => COMPARISONS[condition.comparison](values[condition.column], condition);
 
+function armScore(stage, values) {
+  const inputs = features(stage.basis, values).map((feature, at) => feature * stage.weights[at]);
+  const kernel = (centre) => Math.exp(-sum(centre.map((place, at) => (place - inputs[at]) ** 2)) / 2);
+  return stage.intercept + dot(stage.centres.length ? stage.centres.map(kernel) : inputs, stage.slopes);
+}
+
 const STAGES = {
   cutoffs(stage, values) {
     const met = (clauses) => clauses.some((clause) => clause.every((each) => holds(each, values)));
@@ -73,10 +79,16 @@ const STAGES = {
     return { action: banded(stage, values, stratum, lottery, (cuts) => countBelow(cuts, logOdds)), risk };
   },
 
-  boundary(stage, values) {
-    const inputs = features(stage.basis, values).map((feature, at) => feature * stage.weights[at]);
-    const kernel = (centre) => Math.exp(-sum(centre.map((place, at) => (place - inputs[at]) ** 2)) / 2);
-    const expanded = stage.centres.length ? stage.centres.map(kernel) : inputs;
-    return { action: Number(stage.intercept + dot(expanded, stage.slopes) > 0) };
+  boundary: (stage, values) => ({ action: Number(armScore(stage, values) > 0) }),
+
+  scores(stage, values) {
+    const scores = [0, ...stage.scores.map((each) => armScore(each, values))];
+    return { action: scores.indexOf(Math.max(...scores)) };
+  },
+
+  tree(stage, values) {
+    let node = stage.root;
+    while (node.condition) node = holds(node.condition, values) ? node.yes : node.no;
+    return { action: node };
   },
 };

@@ -5,6 +5,7 @@ import textwrap
 
 import numpy as np
 
+from bayesseq.cohort.columns import shown
 from bayesseq.rules.evidence import LEVEL, passes_test
 from bayesseq.rules.stages.boundary import Boundary
 from bayesseq.rules.treatment_definition import TreatmentDefinition
@@ -89,7 +90,13 @@ def estimates(rule: TreatmentDefinition, ci_prob: float) -> dict[str, str]:
 
 def recommendation(rule: TreatmentDefinition) -> str:
     """Who should get which arm."""
-    names, found = arm_names(rule), conditions(rule.boundary.regions(rule.columns))
+    columns = tuple(shown(rule.trial, column) for column in rule.columns)
+    named = [
+        score.model_copy(update={"basis": score.basis.model_copy(update={"columns": columns})})
+        for score in rule.scores
+    ]
+    stage = named[0] if len(named) == 1 else rule.boundary
+    names, found = arm_names(rule), conditions(stage.regions(columns))
     if len(found) == 1:
         return f"Treat everyone alike: give {names[next(iter(found))]}."
     if found:
@@ -97,12 +104,13 @@ def recommendation(rule: TreatmentDefinition) -> str:
         cases = "; give ".join(f"{names[arm]} if {found[arm]}" for arm in others)
         return f"Give {cases}; otherwise give {names[rest]}."
     if rule.kernel == "linear":
-        scores = zip(names, ["0", *map(_score, rule.scores)], strict=True)
+        scores = zip(names, ["0", *map(_score, named)], strict=True)
         listed = "; ".join(f"{name} scores {score}" for name, score in scores)
         return f"Give the arm with the highest score: {listed}."
     return (
-        f"Choose between {', '.join(names[1:])} and {names[0]} by {', '.join(rule.uses)}. "
-        "The boundary is curved, so apply it with decide."
+        f"Choose between {', '.join(names[1:])} and {names[0]} by "
+        f"{', '.join(map(rule.trial.name_of, rule.uses))}. The boundary is curved, so apply it "
+        "with the calculator or decide."
     )
 
 
@@ -154,19 +162,20 @@ def finding(rule: TreatmentDefinition) -> str:
 
 def arm_names(rule: TreatmentDefinition) -> list[str]:
     """Arms named by a word stand alone; a code gets its column's name."""
-    return [
-        label
-        if label[:1].isalpha() and label.lower() not in _CODES
-        else f"{rule.trial.arm} = {label}"
-        for label in rule.arm_labels
-    ]
+    trial, names = rule.trial, []
+    for label in rule.arm_labels:
+        name = trial.name_of_level(trial.arm, label)
+        is_code = name == label and (not label[:1].isalpha() or label.lower() in _CODES)
+        names.append(f"{trial.name_of(trial.arm)} = {label}" if is_code else name)
+    return names
 
 
 def outcome_name(rule: TreatmentDefinition) -> str:
     """The outcome's column, with the labels that count as the event unless they just say yes."""
-    positive = rule.coding.positive
+    trial = rule.trial
+    positive = [trial.name_of_level(trial.outcome, label) for label in rule.coding.positive]
     labels = "" if {label.lower() for label in positive} <= _YES else f" = {' or '.join(positive)}"
-    return f"{rule.trial.outcome}{labels}{rule.trial.by_horizon}"
+    return f"{trial.name_of(trial.outcome)}{labels}{trial.by_horizon}"
 
 
 def decimals(rule: TreatmentDefinition, ci_prob: float) -> int:

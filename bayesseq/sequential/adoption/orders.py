@@ -19,7 +19,7 @@ from bayesseq.sequential.pathway import Steps
 from bayesseq.sequential.performance import measures
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.errors import InputError
-from bayesseq.support.formats import amount
+from bayesseq.support.formats import money
 from bayesseq.support.logistic import probability
 from bayesseq.support.notes import Note
 
@@ -76,17 +76,19 @@ def better_order_notes(search: Search, request: Request) -> Iterator[Note]:
     gain, tried = second - first, len(orders_tried(len(search.study.steps)))
     width = -ndtri(_FALSE_ALARM / tried) * gain.std()
     study = theirs.pool.pathway.study
+    cost = money(theirs.cost, study.currency)
     if alike and gain.mean() > max(width, request.fpr_within):
         rate = "false-positive rate" if study.target.rules_out else "sensitivity"
+        lead = f"would be about as accurate for {cost} a patient. At that cost it " * cheaper
         claim = (
-            f"would improve the {rate} by about {100 * gain.mean():.0f} points at the same cost "
-            f"(by {100 * (gain.mean() - width):.0f} at least, allowing for the {tried} orders "
-            f"tried)"
+            f"{lead}would improve this order's {rate} by about {100 * gain.mean():.0f} points"
+            f"{' at the same cost' * (not cheaper)} (by {100 * (gain.mean() - width):.0f} at "
+            f"least, allowing for the {tried} orders tried)"
         )
     elif not alike and gain.mean() > -request.fpr_within:
         claim = (
-            f"would be as accurate for about {amount(theirs.cost)} a patient, which is less than "
-            "any protocol in this order costs"
+            f"would be as accurate for about {cost} a patient, which is less than any protocol in "
+            "this order costs"
         )
     else:
         return

@@ -38,7 +38,7 @@ COHORTS = (
 PROTOCOLS = {"assured": {"assurance": 0.9}, "median": {"assurance": 0.5, "fpr_within": 0}}
 # The paper's simulations compare linear and local linear fits; degree 0 appears in its section 7.3.
 RIVALS = {"better of linear and local1": ("linear", "local1"), "best of all three": ESTIMATORS}
-FIGURES = Path(__file__).resolve().parents[1] / "docs" / "img"
+FIGURES = Path(__file__).resolve().parent / "img"
 
 
 def measure(task: Task, draws: int = 400, chains: int = 1) -> list[Row]:
@@ -306,7 +306,7 @@ def main() -> None:
         nargs="?",
         const=FIGURES,
         metavar="DIR",
-        help="draw the figures, by default into docs/img",
+        help="draw the figures, by default into benchmarks/img",
     )
     options = parser.parse_args()
     one_task = partial(measure, draws=options.draws, chains=options.chains)

@@ -9,7 +9,7 @@ from matplotlib import pyplot as plt
 import bayesseq as bs
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("[bd]*/*.md")), ROOT / "CHANGELOG.md"]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -56,6 +56,8 @@ def test_relative_links_resolve(page):
     assert not broken
 
 
-def test_the_interface_lists_every_public_name():
-    listed = re.findall(r"`(\w+)", text_of(ROOT / "docs" / "interface.md"))
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"`(\w+)", text_of(ROOT / "docs" / "reference.md"))
     assert not set(bs.__all__) - set(listed)
+    for kind in (bs.Study, bs.Trial, bs.Step):
+        assert not set(kind.model_fields) - set(listed)

@@ -16,10 +16,12 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import bayesseq as bs
@@ -29,8 +31,11 @@ from benchmarks.cohorts import MODELS
 from benchmarks.runner import Row, Task, table
 
 SIZES = ("300", "10000", "100000")
+DESIGNS = ("unverified", "censored", "clustered", "weighted")
 SETTINGS = (
     *(f"{workflow}-{size}" for workflow in ("study", "trial") for size in (*SIZES, "300-10000")),
+    *(f"{workflow}-{size}" for workflow in ("binary", "arms") for size in SIZES[:2]),
+    *(f"{design}-{SIZES[2]}" for design in DESIGNS),
     "commands",
 )
 COVARIATES = [f"x{number}" for number in range(1, 11)]
@@ -65,11 +70,14 @@ def _study(timed: Stopwatch, patients: int, draws: int, folder: Path) -> None:
     timed("report", bs.report, fit, folder / "report.html", protocol=protocol, front=front)
     timed("front, surface", fit.front, max_reach="surface")
     timed("scorecard", fit.protocol, budget=2000, form="scorecard")
+    timed("cutoffs", fit.protocol, budget=2000, form="cutoffs")
+    timed("plan", fit.plan, budget=2000)
+    timed("calculator", protocol.calculator, folder / "calculator.html")
     timed("compare", fit.compare)
     timed("owl_rules", fit.owl_rules, budget=2000)
     timed("prior_sensitivity", fit.prior_sensitivity, front.isel(budget=[8]))
     timed("decide", protocol.decide, cohort)
-    timed("evaluate", protocol.evaluate, cohort)
+    timed("evaluate", protocol.evaluate, cohort, against=fit.protocol(budget=1000))
     timed("save", fit.save, folder / "results.nc")
     timed("load", bs.load, folder / "results.nc")
     timed("plug_in", bs.baselines.plug_in, study, cohort, budget=2000)
@@ -80,14 +88,45 @@ def _study(timed: Stopwatch, patients: int, draws: int, folder: Path) -> None:
         timed("from_draws", bs.from_draws, study, cohort, risk, seed=1)
 
 
-def _trial(timed: Stopwatch, patients: int, draws: int, folder: Path) -> None:
-    trial = bs.Trial(outcome="outcome", arm="arm", treatment="new", covariates=COVARIATES)
+def _designed(design: str, timed: Stopwatch, patients: int, draws: int, folder: Path) -> None:
+    rng, cohort = np.random.default_rng(7), bs.synthetic.prostate(patients, seed=7)
+    keys: dict[str, Any] = {}
+    if design == "unverified":
+        known = rng.random(patients) < 0.4 + 0.5 * cohort["mri"]
+        cohort["cancer"], keys["missing"] = cohort["cancer"].where(known), "impute"
+    elif design == "censored":
+        event, lost = (
+            rng.random(patients) + 2 * (1 - cohort["cancer"]),
+            rng.exponential(3, patients),
+        )
+        cohort["cancer"] *= event < lost
+        cohort["years"], keys = np.minimum(event, lost), {"time": "years", "horizon": 1}
+    elif design == "clustered":
+        cohort["site"], keys["cluster"] = rng.integers(50, size=patients), "site"
+    else:
+        cohort["weight"], keys["weight"] = rng.uniform(1, 3, patients), "weight"
+    study = bs.Study("cancer", bs.synthetic.prostate_study().steps, **keys)
+    fit = timed("fit", bs.fit, study, cohort, draws=draws, seed=1)
+    protocol = timed("protocol", fit.protocol, budget=2000)
+    timed("report", bs.report, fit, folder / "report.html", protocol=protocol)
+
+
+def _trial(kind: str, timed: Stopwatch, patients: int, draws: int, folder: Path) -> None:
     data = synthetic_trial("circle", patients, covariates=len(COVARIATES), seed=1)
+    arms: dict[str, Any] = {"treatment": "new"}
+    if kind == "binary":
+        data["outcome"] = data["outcome"] > data["outcome"].median()
+    elif kind == "arms":
+        data.loc[::3, "arm"], arms = "other", {"arms": ["usual", "new", "other"]}
+    trial = bs.Trial(outcome="outcome", arm="arm", covariates=COVARIATES, **arms)
     fit = timed("fit", bs.fit, trial, data, draws=draws, seed=1)
     rule = timed("rule", fit.rule)
-    rules = timed("owl_rules", fit.owl_rules)
+    timed("rule, a tree", fit.rule, form="tree")
+    timed("front", fit.front)
+    rules = None if kind == "arms" else timed("owl_rules", fit.owl_rules)
     timed("report", bs.report, fit, folder / "report.html", rule=rule, rules=rules)
-    timed("owl_rules, Gaussian", fit.owl_rules, kernel="gaussian")
+    if kind == "trial":
+        timed("owl_rules, Gaussian", fit.owl_rules, kernel="gaussian")
     timed("decide", rule.decide, data)
     timed("evaluate", rule.evaluate, data)
     timed("save", fit.save, folder / "results.nc")
@@ -133,7 +172,8 @@ def _in_this_process(setting: str) -> list[Row]:
             _commands(timed, Path(folder))
         else:
             patients, draws, *_ = (*map(int, numbers), 1000)
-            (_study if workflow == "study" else _trial)(timed, patients, draws, Path(folder))
+            work = partial(_designed if workflow in DESIGNS else _trial, workflow)
+            (_study if workflow == "study" else work)(timed, patients, draws, Path(folder))
     return timed.rows
 
 
@@ -172,8 +212,8 @@ def main() -> None:
     options = runner.parser(__doc__).parse_args()
     tasks = runner.plan({(setting, "default"): 1 for setting in SETTINGS}, options)
     results = runner.run("speed", measure, tasks, options)
-    for workflow in ("study", "trial"):
-        print(f"## A {workflow}\n", workflow_table(results, workflow), sep="\n")
+    for workflow in results["setting"].str.extract(r"(\w+)-")[0].dropna().unique():
+        print(f"## {workflow}\n", workflow_table(results, workflow), sep="\n")
     commands = results[results["setting"] == "commands"]
     lines = ({"Command": row.call, "Seconds": f"{row.wall:.2f}"} for row in commands.itertuples())
     print("## Commands\n", table(lines), sep="\n")

@@ -279,3 +279,19 @@ except bs.InputError as error:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "A report needs a fit" in done.stdout, done.stderr
+
+
+def test_practice_is_compared_in_other_patients_in_the_study_s_own_words(known_fit, cells):
+    table, others = (bs.synthetic.scenario("logistic", 1500, seed=seed) for seed in (1, 2))
+    steps = bs.synthetic.scenario_study().steps
+    study = bs.Study("y", steps, currency="€", names={"x1": "<b>Marker</b>"})
+    fit = known_fit(study, table)
+    today = bs.practice(study, {"x1": {"refer": {"x1": {"above": -1}}, "otherwise": "rule_out"}})
+    protocol = fit.protocol(budget=300, form="cutoffs")
+    html = bs.report(fit, protocol=protocol, protocols={"Today": today}, validation=others).html
+    ours = protocol.decide(others)["action"] == "refer"
+    expected = 100 * (1 * ours - (others["x1"] > -1))[others["y"] == 0].mean()
+    _, fpr, cost = cells(html, "validation-differences")["Today"]
+    assert float(fpr.split()[0].replace("−", "-")) == pytest.approx(expected, abs=0.051)
+    assert cost.startswith("€") and cells(html, "validation")["all"][0] == "1,500"
+    assert "&lt;b&gt;Marker&lt;/b&gt; is" in html and "<b>Marker" not in html

@@ -125,7 +125,8 @@ def _analyse(
         fit.save(scratch / RESULTS, **page.results)
         written = publish(scratch, names, converged=not page.failure)
     advice = "".join(f"\n{textwrap.fill(note, WIDTH)}" for note in page.notes)
-    say(f"{fit!r}\n\n{rule.describe(ci_prob)}{advice}\n\nWrote:")
+    summary = "\n".join(line for line in repr(fit).splitlines() if line not in rule.notes)
+    say(f"{summary}\n\n{rule.describe(ci_prob)}{advice}\n\nWrote:")
     say("\n".join(f"  {written / name}" for name in names))
     if page.failure:
         tell(f"\n{page.failure}" + f" The earlier results in {out} were kept." * (written != out))

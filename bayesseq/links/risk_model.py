@@ -15,7 +15,7 @@ from bayesseq.features.basis import Basis
 from bayesseq.features.feature_map import FeatureMap, map_features
 from bayesseq.features.link_curve import LinkCurve
 from bayesseq.links.design import design_data, observe
-from bayesseq.links.expansion import EXPANSION, expansion_data
+from bayesseq.links.expansion import LARGE, add_expansion, expansion_data
 from bayesseq.links.laplace import Laplace, empirical_bayes
 from bayesseq.links.lock import one_at_a_time
 from bayesseq.links.priors import Priors, add_prior, check_priors
@@ -24,8 +24,6 @@ from bayesseq.support.arrays import Floats
 
 __all__ = ["DEFAULT_PRIORS", "model_data", "model_key", "risk_features", "risk_model"]
 
-_LARGE = 2000  # patients
-_OUTCOMES_TO_EXPAND = 10  # of the rarer kind, to each coefficient
 _CEILING = 4.0  # on the prior standard deviation of the log-odds that one curve explains
 
 # A scale is the standard deviation of the log-odds that a part of the model explains; a
@@ -47,14 +45,14 @@ DEFAULT_PRIORS: Priors = {
 def model_key(feature_map: FeatureMap, patients: int) -> Hashable:
     """What models must share, their priors aside, to share a compilation."""
     kinds = tuple(block.kind for block in feature_map.blocks)
-    return "risk", kinds, len(feature_map.block), patients >= _LARGE
+    return "risk", kinds, len(feature_map.block), patients >= LARGE
 
 
 def risk_features(basis: Basis, values: Floats, sample: Sample) -> FeatureMap:
     """The model's features. Under the GP link, a large cohort also learns the link's shape."""
     plain = map_features(basis, values)
     if set(plain.kinds()) == {"linear"} or sample.likelihood_weights.sum() < max(
-        _LARGE, 15 * len(plain.block)
+        LARGE, 15 * len(plain.block)
     ):
         return plain
     features = plain.matrix(values)
@@ -77,10 +75,9 @@ def model_data(feature_map: FeatureMap, values: Floats, sample: Sample) -> dict[
     )
     kinds = [block.kind for block in feature_map.blocks]
     risk = expit(features @ slopes.mean + mean[-1])
-    large, outcome = len(values) >= _LARGE, sample.outcome.filled[sample.design.known]
-    ample = min(outcome.sum(), (1 - outcome).sum()) >= _OUTCOMES_TO_EXPAND * len(mean)
+    large, outcome = len(values) >= LARGE, sample.outcome.filled[sample.design.known]
     return {
-        **(expansion_data(approximation) if large and ample and sample.intercepts is None else {}),
+        **expansion_data(sample, approximation, np.ones((1, len(values)))),
         "features": np.ascontiguousarray(features.T, dtype=np.float32),
         **design_data(sample),
         "separation": np.array(np.cov(risk, sample.outcome.filled)[0, 1] / outcome.var(ddof=1)),
@@ -109,9 +106,8 @@ def risk_model(
         amplitude = pm.Data("amplitude", data["amplitude"], dims="feature")
         block = pm.Data("block", data["block"], dims="feature")
 
-        for name in ("separation", *EXPANSION):  # for the sampler
-            if name in data:
-                pm.Data(name, data[name])
+        pm.Data("separation", data["separation"])  # for the sampler
+        add_expansion(data)
 
         scales = []
         for kind in dict.fromkeys(block.kind for block in feature_map.blocks):

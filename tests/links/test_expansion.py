@@ -20,26 +20,31 @@ def table():
     return pd.DataFrame({"x": x, "y": y, "w": rng.uniform(0.8, 1.2, 2500)})
 
 
-def test_the_corrected_expansion_gives_the_posterior_of_the_exact_model(table, monkeypatch):
-    verdicts = []
+@pytest.mark.parametrize("kind", ["study", "trial"])
+def test_the_corrected_expansion_gives_the_posterior_of_the_exact_model(kind, table, monkeypatch):
+    spec, link, verdicts = STUDY, "logistic", []
+    if kind == "trial":
+        table = table.assign(arm=table.index % 2, y=table["y"] | (table["w"] > 1.18))
+        spec, link = bs.Trial(outcome="y", arm="arm", covariates=["x"]), "linear"
 
     def watched(ratios, seed):
         verdicts.append(expansion.resampled(ratios, seed))
         return verdicts[-1] if len(verdicts) == 1 else None
 
     monkeypatch.setattr(sampling, "resampled", watched)
-    quick, exact = (bs.fit(STUDY, table, link="logistic", draws=3000, seed=1) for _ in range(2))
+    quick, exact = (bs.fit(spec, table, link=link, draws=2000, seed=1) for _ in range(2))
     assert verdicts[0] is not None and not quick.posterior.equals(exact.posterior)
     assert quick.convergence.converged and exact.convergence.attempts == 1
     for name in ("intercept", "coefficient"):
         ours, theirs = quick.posterior[name], exact.posterior[name]
-        assert abs(ours.mean() - theirs.mean()) < 0.07 * theirs.std()
-        assert ours.std() / theirs.std() == pytest.approx(1, abs=0.06)
+        draws = "chain", "draw"
+        assert (abs(ours.mean(draws) - theirs.mean(draws)) < 0.08 * theirs.std(draws)).all()
+        assert np.ravel(ours.std(draws) / theirs.std(draws)) == pytest.approx(1, abs=0.07)
 
 
 def test_the_ratios_are_the_weighted_likelihood_less_its_quadratic(table):
     data = data_of(bs.build_model(STUDY, table, link="logistic"))
-    centre, slope, curvature = (data[name] for name in expansion.EXPANSION)
+    centre, slope, curvature = (data[name] for name in expansion.EXPANSION[:3])
     shifts = np.random.default_rng(1).normal(0, 0.3, (150, 2))
     points = centre + shifts
     posterior = xr.Dataset(

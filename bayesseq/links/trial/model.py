@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 
 from bayesseq.cohort import Outcome, TrialCohort
 from bayesseq.links.design import design_data, observe
+from bayesseq.links.expansion import add_expansion, expansion_data
 from bayesseq.links.laplace import Laplace
 from bayesseq.links.lock import one_at_a_time
 from bayesseq.links.priors import Priors, add_prior, check_priors
@@ -88,7 +89,16 @@ def model_data(
     approximation = Laplace(
         mean[slopes], covariance[np.ix_(slopes, slopes)], prior_sd[slopes], noise
     )
+    order = np.append(slopes, predictor.constants)
+    units = np.where(np.isin(order, slopes), 1.0, predictor.unit)
+    whole = Laplace(
+        mean[order] / units,
+        covariance[np.ix_(order, order)] / np.outer(units, units),
+        prior_sd[order] / units,
+        noise,
+    )
     return {
+        **expansion_data(cohort, whole, predictor.unit * regressors[:, predictor.constants].T),
         "features": regressors.take(slopes, axis=1),
         "ones": regressors[:, predictor.constants[0]].copy(),
         "contrast": regressors[:, predictor.constants[1:]].copy(),
@@ -125,6 +135,7 @@ def outcome_model(
         total = predictor.unit * (intercept * ones + (main_effect * contrast).sum(axis=1))
         total += features @ coefficient
         observe(outcome, total, data, priors)
+        add_expansion(data)
     return model
 
 

@@ -1,13 +1,14 @@
 """Sampling a model: the quickest way that passes its checks, with imputations pooled."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bayesseq.links.compiling import compiled, data_of
+from bayesseq.links.compiling import Compiled, compiled, data_of
 from bayesseq.links.expansion import EXPANSION, local_log_density, log_ratios, resampled
 from bayesseq.links.runs import Effort, Run, run
 from bayesseq.support.arrays import Ints
@@ -21,6 +22,7 @@ __all__ = ["Imputed", "Sampled", "check_sampling", "imputations_for", "sample"]
 MAX_DRAWS = 200_000
 _IMPUTATIONS = 20
 _EFFORTS = (Effort(300, 0.85, 1), Effort(600, 0.95, 2), Effort(1000, 0.99, 4))
+_FEWEST_TO_WEIGH = 100  # draws of one table, to judge the tail of their weights
 _NEARLY_SEPARATE = 0.7  # the cases' mean risk less the controls', beyond which steps are short
 
 
@@ -82,48 +84,59 @@ def sample(
     columns
         The names that a failure may be laid to.
     """
-    shares = np.bincount(imputed.of_draw).tolist() if imputed else [draws]
-    own_data = data_of(model)
-    separate = float(own_data.get("separation", 0)) > _NEARLY_SEPARATE
-
-    def attempt(number: int, *, local: bool = False) -> Sampled | None:
-        program = compiled(model, key, stored, local_log_density if local else pm.Model.logp)
-        tune, target, thin = _EFFORTS[number]
-        target = max(target, _EFFORTS[1].target_accept * (separate and not local))
-        effort, runs = Effort(tune // 2 if imputed else tune, target, thin), list[Run]()
-        ends = np.cumsum([0, *(chains * (effort.tune + share * thin) for share in shares)])
-        title = "Sampling again, more carefully" if number else "Sampling"
-        with single_blas_thread(), progress_bar(title, int(ends[-1]), progress) as report:
-            for table, share in enumerate(shares):
-                data = imputed.data(table) if imputed else own_data
-                own_seed = int(np.random.default_rng([seed, number + 1, table]).integers(2**62))
-                found = run(
+    shares, own_data = np.bincount(imputed.of_draw) if imputed else [draws], data_of(model)
+    expand &= EXPANSION[0] in model and chains * int(min(shares)) >= _FEWEST_TO_WEIGH
+    for attempt, effort in enumerate(_EFFORTS, 1):
+        effort = effort._replace(tune=effort.tune // 2) if imputed else effort
+        total = chains * (len(shares) * effort.tune + draws * effort.thin)
+        title = "Sampling" if attempt == 1 else "Sampling again, more carefully"
+        runs, done = [], 0
+        with single_blas_thread(), progress_bar(title, total, progress) as report:
+            for table, share in enumerate(map(int, shares)):
+                found = _quickest(
                     model,
-                    program.with_data(data),
+                    partial(compiled, model, key, stored),
+                    imputed.data(table) if imputed else own_data,
                     effort,
                     (chains, share),
-                    own_seed,
-                    lambda done: report(int(ends[len(runs)]) + done),
+                    int(np.random.default_rng([seed, attempt, table]).integers(2**62)),
+                    lambda more, done=done: report(done + more),  # type: ignore[misc]
+                    expand=expand and attempt == 1,
                 )
-                if local:
-                    if (kept := resampled(log_ratios(found.posterior, data), own_seed)) is None:
-                        return None
-                    found = found.taking(kept)
                 runs.append(found)
+                done += chains * (effort.tune + share * effort.thin)
         posterior, statistics = (
             xr.concat(parts, "draw").assign_coords(draw=np.arange(draws))
             for parts in zip(*runs, strict=True)
         )
         free = posterior[[variable.name for variable in model.free_RVs]]
-        verdict = assess(free, statistics["diverging"].to_numpy(), shares, columns)
-        return Sampled(posterior, statistics, verdict.model_copy(update={"attempts": number + 1}))
+        verdict = assess(free, statistics["diverging"].to_numpy(), list(shares), columns)
+        if not (retry and _worth_retrying(verdict, draws * chains)):
+            break
+    return Sampled(posterior, statistics, verdict.model_copy(update={"attempts": attempt}))
 
-    best = attempt(0, local=True) if expand and EXPANSION[0] in model else None
-    for number in range(len(_EFFORTS) if retry else 1):
-        if best is None or _worth_retrying(best.convergence, draws * chains):
-            best = attempt(number)
-    assert best
-    return best
+
+def _quickest(
+    model: pm.Model,
+    program_of: Callable[[Callable[[pm.Model], Any]], Compiled],
+    data: Mapping[str, np.ndarray],
+    effort: Effort,
+    shape: tuple[int, int],
+    seed: int,
+    report: Callable[[int], None],
+    *,
+    expand: bool,
+) -> Run:
+    """One table's run: of the corrected expansion if that can be trusted, or of the exact model."""
+    if expand:
+        found = run(
+            model, program_of(local_log_density).with_data(data), effort, shape, seed, report
+        )
+        if (kept := resampled(log_ratios(found.posterior, data), seed)) is not None:
+            return found.taking(kept)
+    if float(data.get("separation", 0)) > _NEARLY_SEPARATE:
+        effort = effort._replace(target_accept=max(effort.target_accept, _EFFORTS[1].target_accept))
+    return run(model, program_of(pm.Model.logp).with_data(data), effort, shape, seed, report)
 
 
 def _worth_retrying(convergence: Convergence, total: int) -> bool:

@@ -78,7 +78,7 @@ def test_a_saved_fit_gives_the_same_results(fit, tmp_path):
 
 def test_the_report_states_the_design_first_and_accounts_for_everyone(fit):
     page = bs.report(fit)
-    opening = page.html[: page.html.index("What to expect in 1,000")]
+    opening = page.html[: page.html.index("</section>")]
     assert all(words in opening for words in ("Follow-up ended", "20 clusters", "weighted by w"))
     flow = page.tables["participants"]
     assert flow["patients"].sum() == 900 == flow[["positive", "negative", "unknown"]].sum(axis=None)

@@ -16,7 +16,7 @@ def table():
     """So few cases that the posterior is skewed, and a quadratic alone would be off."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=2500)
-    y = rng.random(2500) < expit(1.5 * x - 5)
+    y = rng.random(2500) < expit(1.5 * x - 4)
     return pd.DataFrame({"x": x, "y": y, "w": rng.uniform(0.8, 1.2, 2500)})
 
 

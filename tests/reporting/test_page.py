@@ -112,7 +112,8 @@ def test_the_scorecard_is_shown_with_its_price(page, demo_fit, cells):
     assert numbers(shown) == pytest.approx(quantiles(100 * card.performance.fpr), abs=0.05)
     pd.testing.assert_frame_equal(page.tables["scorecard"], card.scorecard())
     cut_offs = demo_fit.protocol(budget=2000, form="cutoffs")
-    better = min((card, cut_offs), key=lambda each: float(each.performance["fpr"].mean()))
+    gain = float((cut_offs.performance["fpr"] - card.performance["fpr"]).mean())
+    better = card if gain > 0.01 else cut_offs  # the simpler, where they are near
     pd.testing.assert_frame_equal(page.tables["paper"], better.scorecard())
     section = page.html.split("A version for use on paper")[1].split("</section>")[0]
     assert "rule out if" in section.lower() and "the risk is" not in section

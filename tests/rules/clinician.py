@@ -78,7 +78,7 @@ def holds(condition, table, rounded, subgroup=None):
     def phrase(subject, text):
         form = r"(.+?)(?: with a lottery number (.+?))?(?: in subgroup (\d+))?"
         span, lottery, own = re.fullmatch(form, text).groups()
-        truths = [within(table[subject], span, rounded or subject == "the risk")]
+        truths = [within(table[subject], span, rounded)]
         if lottery:
             truths.append(within(table["lottery"], lottery, True))
         return every([*truths, certain(np.full(len(table), own in (None, subgroup)))])
@@ -160,7 +160,7 @@ def instructions(protocol):
 
 def printed_mean(rule, label):
     """A figure of the printed table, and half a unit of its last digit."""
-    digits, percent = re.search(rf"{label} +([\d,.]+)(%?) \(", plain(rule)).groups()
+    digits, percent = re.search(rf"{label} +\$?([\d,.]+)(%?) \(", plain(rule)).groups()
     unit = 0.01 if percent else 1
     slack = 0.51 * 10.0 ** -len(digits.partition(".")[2])
     return pytest.approx(unit * float(digits.replace(",", "")), abs=unit * slack)

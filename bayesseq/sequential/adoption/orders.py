@@ -85,9 +85,9 @@ def better_order_notes(search: Search, request: Request) -> Iterator[Note]:
             f"{' at the same cost' * (not cheaper)} (by {100 * (gain.mean() - width):.0f} at "
             f"least, allowing for the {tried} orders tried)"
         )
-    elif not alike and gain.mean() > -request.fpr_within:
+    elif not alike and gain.mean() > -max(request.fpr_within, gain.std()):
         claim = (
-            f"would be as accurate for about {cost} a patient, which is less than any protocol in "
+            f"would be about as accurate for {cost} a patient, which is less than any protocol in "
             "this order costs"
         )
     else:

@@ -12,6 +12,7 @@ import numpy as np
 from bayesseq.features.basis import Basis, TermKind
 from bayesseq.features.link_curve import ORDERS, LinkCurve
 from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.subsamples import some_rows
 
 __all__ = ["Block", "FeatureMap", "map_features"]
 
@@ -81,7 +82,7 @@ def map_features(basis: Basis, values: Floats, *, curve_rank: int | None = None)
     that one compiled model serves the folds of a cohort. `curve_rank` is the number of features
     for each column's curve; by default it falls as the columns grow many.
     """
-    raw = basis.features(values[:: -(-len(values) // _MOST_ROWS)])
+    raw = basis.features(values[some_rows(len(values), _MOST_ROWS)])
     means = raw.mean(axis=0)
     raw = raw - means
     amplitudes = basis.amplitudes()

@@ -9,6 +9,7 @@ import numpy as np
 from bayesseq.features.feature_map import FeatureMap
 from bayesseq.rules.stages.risk import Score, Strata, risk_powers
 from bayesseq.support.arrays import Floats
+from bayesseq.support.subsamples import some_rows
 
 __all__ = ["MOST_STRATA", "find_strata"]
 
@@ -24,7 +25,7 @@ def find_strata(
     feature_map: FeatureMap, values: Floats, log_odds: Floats, later: Floats
 ) -> Strata | None:
     """Stratify on the expected size of the move from `log_odds` to `later`, (step, patient)."""
-    rows = slice(None, None, -(-len(values) // _MOST_ROWS))
+    rows = some_rows(len(values), _MOST_ROWS)
     values, log_odds, later = values[rows], log_odds[rows], later[:, rows]
     if len(values) < MOST_STRATA * _MIN_PATIENTS or not len(feature_map.block):
         return None

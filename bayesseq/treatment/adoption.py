@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesseq.evaluation.doubly_robust import benefits, gain_of, on_arms
 from bayesseq.evaluation.resampling import mean_and_error
-from bayesseq.evaluation.subsamples import some_rows
 from bayesseq.posterior.draws import map_blocks
 from bayesseq.rules.evidence import Evidence, passes_test
 from bayesseq.rules.stages.boundary import KERNELS, check_kernel
@@ -15,6 +14,7 @@ from bayesseq.rules.treatment_definition import ArmStage
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.errors import InputError
 from bayesseq.support.messages import quoted
+from bayesseq.support.subsamples import some_rows
 from bayesseq.treatment.cross_fitting import CrossFit
 from bayesseq.treatment.effects import Effects
 from bayesseq.treatment.learning import Form, Goal, RuleLearner, Tuning

@@ -7,9 +7,9 @@ import numpy as np
 from bayesseq.cohort import TrialCohort
 from bayesseq.evaluation.doubly_robust import doubly_robust, residuals_of
 from bayesseq.evaluation.resampling import Resampling
-from bayesseq.evaluation.subsamples import some_rows
 from bayesseq.links.trial.structure import Structure
 from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.subsamples import some_rows
 
 __all__ = ["CrossFit", "cross_fit"]
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from bayesseq.cohort import TrialCohort
 from bayesseq.evaluation.doubly_robust import on_arms
-from bayesseq.evaluation.subsamples import some_rows
 from bayesseq.features.steps import StepBasis
 from bayesseq.links.trial.predictor import Features, TrialPredictor
 from bayesseq.posterior.draws import Draws, map_blocks
 from bayesseq.rules.effect_curve import EffectCurve
 from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.subsamples import some_rows
 from bayesseq.treatment.regression import TrialRegression
 
 __all__ = ["Effects"]

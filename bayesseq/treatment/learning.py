@@ -8,7 +8,6 @@ import numpy as np
 
 from bayesseq.cohort import Column
 from bayesseq.evaluation.doubly_robust import on_arms
-from bayesseq.evaluation.subsamples import some_rows
 from bayesseq.features.basis import Basis
 from bayesseq.owl import check_gaps, solve_linear
 from bayesseq.rules.stages.best_score import BestScore
@@ -16,6 +15,7 @@ from bayesseq.rules.stages.boundary import Boundary, Kernel, gaussian_kernel
 from bayesseq.rules.stages.tree import Node, Split, Tree, arms_by, splits
 from bayesseq.rules.treatment_definition import ArmStage
 from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.subsamples import some_rows
 from bayesseq.treatment.limits import threshold
 from bayesseq.treatment.trees import TreeLearner
 

@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesseq.cohort import Column
-from bayesseq.evaluation.subsamples import some_rows
 from bayesseq.features.steps import cut_points
 from bayesseq.rules.stages.conditions import Condition
 from bayesseq.rules.stages.tree import Node, Split, arms_by
 from bayesseq.support.arrays import Bools, Floats, Ints
+from bayesseq.support.subsamples import some_rows
 
 __all__ = ["TreeLearner"]
 

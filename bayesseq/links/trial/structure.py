@@ -10,7 +10,6 @@ from scipy.special import expit
 
 from bayesseq.cohort import Column, TrialCohort
 from bayesseq.evaluation.outliers import capped
-from bayesseq.evaluation.subsamples import some_rows
 from bayesseq.features.basis import Basis, Factor, Scale, Term
 from bayesseq.features.feature_map import FeatureMap, map_features
 from bayesseq.features.steps import StepBasis
@@ -20,6 +19,7 @@ from bayesseq.links.trial.search import Found, search
 from bayesseq.links.trial.tails import Tails, tails_of
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.size_limits import check_limit
+from bayesseq.support.subsamples import some_rows
 
 __all__ = ["MAX_CELLS", "MAX_SLOPES", "QuickFit", "Structure"]
 

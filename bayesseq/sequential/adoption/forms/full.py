@@ -16,6 +16,7 @@ from bayesseq.sequential.adoption.learner import Learner, StepScore
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.logistic import probability
 from bayesseq.support.notes import Note
+from bayesseq.support.subsamples import some_rows
 
 __all__ = ["FullLearner"]
 
@@ -101,7 +102,7 @@ class FullLearner(Learner):
 
 def _shape_notes(score: Score, values: Floats) -> Iterator[Note]:
     """Name the markers in which the risk, averaged over the other columns, rises and falls."""
-    basis, others = score.basis, values[:: -(-len(values) // 50)]
+    basis, others = score.basis, values[some_rows(len(values), 50)]
     kinds = zip(basis.terms, basis.kinds(), strict=True)
     turning = []
     for column in sorted({term[0].column for term, kind in kinds if kind == "smooth"}):

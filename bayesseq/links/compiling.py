@@ -7,6 +7,7 @@ under a hash of the whole graph, with the data as arguments, and so cannot serve
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from math import prod
+from timeit import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from bayesseq.support.arrays import Floats
 __all__ = ["Compiled", "compiled", "data_of"]
 
 _KEPT_MODELS = 16
+_SECONDS_A_THREAD = 15e-6
 _kept: dict[Hashable, "Compiled"] = {}
 
 
@@ -44,6 +46,12 @@ class Compiled(NamedTuple):
                 for name, old in self.data
             )
         )
+
+    def useful_threads(self) -> int:
+        """Each call holds Python's lock for a moment, so chains of quick ones only queue for it."""
+        data = [array for _, array in self.data]
+        seconds = min(repeat(lambda: self.function(self.start, *data), number=1, repeat=10))
+        return max(1, int(seconds / _SECONDS_A_THREAD))
 
     def for_nutpie(self) -> Any:
         """The model for ``nutpie.sample``, whose one variable is the `outputs`."""

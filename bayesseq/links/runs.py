@@ -55,7 +55,7 @@ def run(
         draws=shape[1] * effort.thin,
         tune=effort.tune,
         chains=shape[0],
-        cores=min(shape[0], threads()),
+        cores=min(shape[0], threads(), program.useful_threads()),
         seed=seed,
         target_accept=effort.target_accept,
         save_warmup=False,

@@ -38,7 +38,7 @@ _TOLERANCE = 1e-4
 # The optimum may split a group of equal patients, as no rule can. A slightly higher price of a
 # lapse gives all of them the safer action.
 _CAUTION = 0.005
-_SAMPLED = 1500  # patients for one draw's rules, in a cohort of over twice as many
+_SAMPLED = 1000  # patients for one draw's rules, in a cohort of over twice as many
 
 
 class _Inputs(NamedTuple):

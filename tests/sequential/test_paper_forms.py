@@ -146,6 +146,16 @@ def test_a_marker_that_falls_with_risk_gets_plain_cut_offs(target):
     assert protocol.evaluate(table).table.loc["all", "prob_on_target"] > 0.85
 
 
+@pytest.mark.parametrize("form", ["cutoffs", "scorecard"])
+def test_a_large_cohort_is_learnt_from_a_sample_and_judged_whole(form):
+    table = bs.synthetic.scenario("logistic", 25_000)
+    fit, table = known_risk(bs.synthetic.scenario_study(), table, table["x1"] + table["x2"])
+    protocol = fit.protocol(budget=400, form=form)
+    found = protocol.evaluate(table).table.loc["all"]
+    assert found["tpr"] >= 0.9 and found["expected_cost"] <= 400
+    assert protocol.price["fpr_difference"].mean() < 0.03
+
+
 def test_the_columns_units_change_no_decision_to_speak_of():
     table, decided = bs.synthetic.scenario("logistic", 600), []
     for unit in (1, 1e-12):

@@ -52,7 +52,7 @@ class CardLearner(PaperLearner):
             marks = (
                 np.unique(scores)
                 if Card(points=points).whole
-                else self.round_cuts(scores, _KEPT_SCORES)
+                else self.round_cuts(Card(points=points)(self.pathway.values), _KEPT_SCORES)
             )
             if len(marks) < 2:
                 cards.append(Card())

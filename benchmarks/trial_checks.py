@@ -141,11 +141,12 @@ CHECKS = {
     front: 40,
     three_arms: 20,
 }
+NAMED = {check.__name__: check for check in CHECKS}
 
 
 def measure(task):
     with warnings.catch_warnings(action="ignore"):
-        row = globals()[task.setting](np.random.default_rng(task.seed), task.seed)
+        row = NAMED[task.setting](np.random.default_rng(task.seed), task.seed)
     return [{"measure": name, "value": float(value)} for name, value in row.items()]
 
 
@@ -158,7 +159,7 @@ def main():
             {"measure": measure, "trials": len(values), "mean": runner.mean(values)}
             for measure, values in own.groupby("measure", sort=False)["value"]
         ]
-        print(f"{globals()[name].__doc__}\n\n{runner.table(rows)}")
+        print(f"{NAMED[name].__doc__}\n\n{runner.table(rows)}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Sampling a model: the quickest way that passes its checks, with imputations pooled."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,6 +86,7 @@ def sample(
     """
     shares, own_data = np.bincount(imputed.of_draw) if imputed else [draws], data_of(model)
     expand &= EXPANSION[0] in model and chains * int(min(shares)) >= _FEWEST_TO_WEIGH
+    program_of = cache(partial(compiled, model, key, stored))
     for attempt, effort in enumerate(_EFFORTS, 1):
         effort = effort._replace(tune=effort.tune // 2) if imputed else effort
         total = chains * (len(shares) * effort.tune + draws * effort.thin)
@@ -95,7 +96,7 @@ def sample(
             for table, share in enumerate(map(int, shares)):
                 found = _quickest(
                     model,
-                    partial(compiled, model, key, stored),
+                    program_of,
                     imputed.data(table) if imputed else own_data,
                     effort,
                     (chains, share),

@@ -34,7 +34,8 @@ __all__ = [
 EXPANSION = ("expansion_centre", "expansion_slope", "expansion_curvature", "expansion_constants")
 LARGE = 2000
 """Patients from which the likelihood is most of a gradient's cost."""
-_VARIABLES = ("coefficient", "intercept", "main_effect")  # those that a model has, in this order
+# Those that a model has, in this order.
+_VARIABLES = ("coefficient", "intercept", "main_effect", "cluster_effect")
 _OUTCOMES = 10  # of the rarer kind, to each coefficient
 _WORST_PARETO_K = 0.7
 _LEAST_EFFICIENCY = 0.5
@@ -44,12 +45,12 @@ _BLOCK = 100  # draws
 def expansion_data(sample: Sample, approximation: Laplace, constants: Floats) -> dict[str, Floats]:
     """The log-likelihood that an approximate posterior implies; nothing if it would not do.
 
-    The `constants`, (variable, patient), are what the variables after the coefficients multiply.
+    The `constants`, (variable, patient), are what the intercept and any main effects multiply.
     """
     mean, covariance, prior_sd, _ = approximation
     outcome = sample.outcome.filled[sample.design.known]
     ample = min(outcome.sum(), (1 - outcome).sum()) >= _OUTCOMES * len(mean)
-    if not (sample.outcome.binary and ample and len(sample) >= LARGE and sample.intercepts is None):
+    if not (sample.outcome.binary and ample and len(sample) >= LARGE):
         return {}
     curvature = np.linalg.inv(covariance) - np.diag(prior_sd**-2.0)
     return dict(zip(EXPANSION, (mean, mean / prior_sd**2, curvature, constants), strict=True))
@@ -81,7 +82,9 @@ def log_ratios(posterior: xr.Dataset, data: Mapping[str, np.ndarray]) -> Floats:
     def exact(start: int) -> Floats:
         block, total = flat[start : start + _BLOCK].astype("f4"), np.zeros(1)
         for rows in chunks(len(signs)):
-            loss = block @ signed[:, rows]
+            loss = block[:, : len(signed)] @ signed[:, rows]
+            if "cluster_of" in data:
+                loss += block[:, len(signed) + data["cluster_of"][rows]] * signs[rows]
             loss = np.maximum(loss, 0) + np.log1p(np.exp(-np.abs(loss)))
             total = total - np.einsum("ij,j->i", loss, weights[rows])
         return total

@@ -22,6 +22,11 @@ class Laplace(NamedTuple):
     prior_sd: Floats
     noise_sd: float
 
+    def first(self, count: int) -> "Laplace":
+        """The marginal posterior of the leading coefficients."""
+        mean, covariance, prior_sd, noise_sd = self
+        return Laplace(mean[:count], covariance[:count, :count], prior_sd[:count], noise_sd)
+
 
 def empirical_bayes(
     features: Floats,

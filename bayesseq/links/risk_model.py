@@ -14,6 +14,7 @@ from bayesseq.cohort.sample import Sample
 from bayesseq.features.basis import Basis
 from bayesseq.features.feature_map import FeatureMap, map_features
 from bayesseq.features.link_curve import LinkCurve
+from bayesseq.links.clusters import add_intercepts, with_intercepts
 from bayesseq.links.design import design_data, observe
 from bayesseq.links.expansion import LARGE, add_expansion, expansion_data
 from bayesseq.links.laplace import Laplace, empirical_bayes
@@ -55,8 +56,8 @@ def risk_features(basis: Basis, values: Floats, sample: Sample) -> FeatureMap:
         LARGE, 15 * len(plain.block)
     ):
         return plain
-    features = plain.matrix(values)
-    pilot = _approximate(plain, features, sample).mean
+    features = _with_ones(plain, values)
+    pilot, features = _approximate(plain, features, sample).mean, features[:, :-1]
     # Centring where the outcomes are informative frees the intercept from the coefficients.
     risk = expit(features @ pilot[:-1] + pilot[-1])
     centre = risk * (1 - risk) @ features / (risk @ (1 - risk))
@@ -67,19 +68,20 @@ def risk_features(basis: Basis, values: Floats, sample: Sample) -> FeatureMap:
 
 def model_data(feature_map: FeatureMap, values: Floats, sample: Sample) -> dict[str, np.ndarray]:
     """The values of the model's data for one complete table."""
-    features = feature_map.matrix(values)
+    features = _with_ones(feature_map, values)
     approximation = _approximate(feature_map, features, sample)
-    mean, covariance, prior_sd, _ = approximation
-    slopes = approximation._replace(
-        mean=mean[:-1], covariance=covariance[:-1, :-1], prior_sd=prior_sd[:-1]
+    risk = expit(features @ approximation.mean)
+    approximation, of_clusters = with_intercepts(
+        approximation, features, sample.outcome.filled, sample
     )
     kinds = [block.kind for block in feature_map.blocks]
-    risk = expit(features @ slopes.mean + mean[-1])
+    slopes = approximation.first(len(feature_map.block))
     large, outcome = len(values) >= LARGE, sample.outcome.filled[sample.design.known]
     return {
         **expansion_data(sample, approximation, np.ones((1, len(values)))),
-        "features": np.ascontiguousarray(features.T, dtype=np.float32),
+        "features": np.ascontiguousarray(features.T[:-1], dtype=np.float32),
         **design_data(sample),
+        **of_clusters,
         "separation": np.array(np.cov(risk, sample.outcome.filled)[0, 1] / outcome.var(ddof=1)),
         "amplitude": _amplitude(feature_map),
         "steepness": np.array([(k != "linear") / kinds.count(k) ** 0.5 / _CEILING for k in kinds]),
@@ -129,10 +131,14 @@ def risk_model(
         intercept = add_prior(priors, "intercept")
         coefficient = whitened_normal("coefficient", spread, data, dims="feature")
         log_odds = intercept + coefficient.astype("float32") @ features
-        pm.Deterministic(
-            "risk", pm.math.sigmoid(observe(outcome, log_odds, data, priors)), dims="patient"
-        )
+        log_odds += add_intercepts(data, priors, pt.join(0, coefficient, intercept[None]))
+        observe(outcome, log_odds, data, priors)
+        pm.Deterministic("risk", pm.math.sigmoid(log_odds), dims="patient")
     return model
+
+
+def _with_ones(feature_map: FeatureMap, values: Floats) -> Floats:
+    return np.column_stack([feature_map.matrix(values), np.ones(len(values))])
 
 
 def _amplitude(feature_map: FeatureMap) -> Floats:
@@ -145,7 +151,7 @@ def _approximate(feature_map: FeatureMap, features: Floats, sample: Sample) -> L
     """A quick fit of the coefficients, intercept last."""
     start_sd = _amplitude(feature_map) * np.where(feature_map.kinds() == "linear", 1.5, 0.5)
     return empirical_bayes(
-        np.column_stack([features, np.ones(len(features))]),
+        features,
         sample.outcome.filled,
         sample.likelihood_weights,
         start_sd=np.append(start_sd, 2.5),

@@ -119,7 +119,7 @@ class TrialRegression(Regression[TrialCohort]):
         from bayesseq.links.design import design_key
         from bayesseq.links.trial.model import model_key
 
-        return design_key(self.cohort), self.cohort.design.plain, model_key(self.features)
+        return design_key(self.cohort), model_key(self.features)
 
     def check_model(self, model: "Model") -> None:
         treated = self.cohort.treated[:, None]

@@ -20,12 +20,16 @@ def table():
     return pd.DataFrame({"x": x, "y": y, "w": rng.uniform(0.8, 1.2, 2500)})
 
 
-@pytest.mark.parametrize("kind", ["study", "trial"])
+@pytest.mark.parametrize("kind", ["study", "trial", "sites"])
 def test_the_corrected_expansion_gives_the_posterior_of_the_exact_model(kind, table, monkeypatch):
     spec, link, verdicts = STUDY, "logistic", []
     if kind == "trial":
         table = table.assign(arm=table.index % 2, y=table["y"] | (table["w"] > 1.18))
         spec, link = bs.Trial(outcome="y", arm="arm", covariates=["x"]), "linear"
+    elif kind == "sites":
+        site = table.index % 4
+        table = table.assign(site=site, y=table["y"] | (table["w"] > 1.19 - 0.02 * site))
+        spec = bs.Study("y", STUDY.steps, cluster="site")
 
     def watched(ratios, seed):
         verdicts.append(expansion.resampled(ratios, seed))
@@ -35,7 +39,7 @@ def test_the_corrected_expansion_gives_the_posterior_of_the_exact_model(kind, ta
     quick, exact = (bs.fit(spec, table, link=link, draws=2000, seed=1) for _ in range(2))
     assert verdicts[0] is not None and not quick.posterior.equals(exact.posterior)
     assert quick.convergence.converged and exact.convergence.attempts == 1
-    for name in ("intercept", "coefficient"):
+    for name in {"intercept", "coefficient", "cluster_effect"} & set(exact.posterior):
         ours, theirs = quick.posterior[name], exact.posterior[name]
         draws = "chain", "draw"
         assert (abs(ours.mean(draws) - theirs.mean(draws)) < 0.08 * theirs.std(draws)).all()

@@ -11,11 +11,12 @@ from bayesseq.links.trial.predictor import arm_codes
 from bayesseq.links.trial.structure import Structure
 
 
-def prepared(binary):
+def prepared(binary, **design):
     table = synthetic_trial("circle", 300, seed=1)
+    table = table.assign(site=table.index**2 % 13, w=1 + table.index % 3)
     if binary:
         table["outcome"] = table.outcome > 1
-    keys = {"outcome": "outcome", "arm": "arm", "treatment": "new"}
+    keys = {"outcome": "outcome", "arm": "arm", "treatment": "new", **design}
     data = load_trial(Trial(covariates=["x1", "x2"], adjust=["x3"], **keys), table)
     propensity = np.linspace([0.7, 0.3], [0.3, 0.7], len(data))
     design = Structure.of(data, data.values, propensity, smooth=True).fit(np.arange(300)).predictor
@@ -23,30 +24,36 @@ def prepared(binary):
     return data, design, design.features(data.values, propensity), coefficients
 
 
-def evaluate(model, expression, design, coefficients):
+def evaluate(model, expression, design, coefficients, **more):
     intercept, main_effect = coefficients[design.constants] / design.unit
     point = {
         "coefficient": np.delete(coefficients, design.constants),
         "intercept": intercept,
         "main_effect": main_effect,
         "noise": 0.7,
+        **more,
     }
     point = {model[name]: value for name, value in point.items() if name in model}
     return expression.eval(point, mode="FAST_COMPILE", on_unused_input="ignore")
 
 
-def test_condensing_the_rows_keeps_the_likelihood():
-    data, design, features, coefficients = prepared(binary=False)
+@pytest.mark.parametrize(
+    "keys", [{}, {"weight": "w"}, {"cluster": "site"}, {"weight": "w", "cluster": "site"}], ids=str
+)
+def test_condensing_the_rows_keeps_the_likelihood(keys):
+    data, design, features, coefficients = prepared(binary=False, **keys)
     inputs = model_data(design, features, data, np.zeros(len(data)), condense=True)
-    assert len(inputs["observed"]) < len(data) / 2
+    assert len(inputs["observed"]) < 0.6 * len(data)
     model = outcome_model(design, type(data.outcome), inputs)
-    mean = model["outcome"].owner.inputs[-2]
-    ours = norm.logpdf(inputs["observed"], evaluate(model, mean, design, coefficients), 0.7).sum()
-    ours += evaluate(model, model["condensed"], design, coefficients).sum()
-    ours += inputs["zero_rows"][0] * norm.logpdf(0)
+    sites = np.random.default_rng(1).normal(size=7)
+    at = design, coefficients
+    mean = evaluate(model, model["outcome"].owner.inputs[-2], *at, cluster_effect=sites)
+    ours = norm.logpdf(inputs["observed"], mean, 0.7).sum()
+    ours += evaluate(model, model["condensed"], *at).sum() + inputs["zero_rows"][0] * norm.logpdf(0)
     control, treatment = design.outcomes(features, coefficients)
     residuals = (data.outcome.values - np.where(data.treated, treatment, control)) / design.spread
-    assert ours == pytest.approx(norm.logpdf(residuals, scale=0.7).sum())
+    residuals -= sites[data.intercepts] if "cluster" in keys else 0
+    assert ours == pytest.approx(data.likelihood_weights @ norm.logpdf(residuals, scale=0.7))
 
 
 @pytest.mark.parametrize("binary", [False, True])

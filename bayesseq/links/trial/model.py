@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesseq.cohort import Outcome, TrialCohort
+from bayesseq.links.clusters import add_intercepts, cluster_sums, with_intercepts
 from bayesseq.links.design import design_data, observe
 from bayesseq.links.expansion import add_expansion, expansion_data
 from bayesseq.links.laplace import Laplace
@@ -67,46 +68,60 @@ def model_data(
 ) -> dict[str, np.ndarray]:
     """The values of the model's ``pm.Data`` for one complete table. Outcomes lose their `excess`.
 
-    With `condense`, a continuous outcome's rows are rotated until all but a few are zero, and
-    those are left out. The likelihood is the same, and its cost no longer depends on the patients.
+    With `condense`, a continuous outcome gets a few rows in place of the patients'.
     """
     regressors, outcome = features.regressors(cohort.arm), cohort.outcome
-    of_outcome = design_data(cohort)
+    data, weights = design_data(cohort), cohort.likelihood_weights
     if not outcome.binary:
-        of_outcome["observed"] = of_outcome["observed"] - excess
+        data["observed"] = data["observed"] - excess
     mean, covariance, prior_sd, noise = predictor.approximate(
-        regressors, 1.0 * of_outcome["observed"], cohort.likelihood_weights
+        regressors, 1.0 * data["observed"], weights
     )
-    slopes = np.delete(np.arange(len(mean)), predictor.constants)
-    if condense and outcome.gaussian and cohort.design.plain:
-        observed = of_outcome["observed"]
-        triangle = np.empty((0, len(mean) + 1))
-        for chunk in chunks(len(observed)):
-            rows = np.column_stack([regressors[chunk], observed[chunk]])
-            triangle = np.linalg.qr(np.vstack([triangle, rows]), mode="r")
-        regressors, zero_rows = triangle[:, :-1], len(observed) - len(triangle)
-        of_outcome = {"observed": triangle[:, -1].copy(), "zero_rows": np.array([zero_rows], float)}
-    approximation = Laplace(
-        mean[slopes], covariance[np.ix_(slopes, slopes)], prior_sd[slopes], noise
+    # From here on, the order and the units are those of the model's variables.
+    width = len(mean) - predictor.arms
+    order = np.append(np.delete(np.arange(len(mean)), predictor.constants), predictor.constants)
+    units = np.where(np.arange(len(mean)) < width, 1.0, predictor.unit)
+    for chunk in chunks(len(regressors)):
+        regressors[chunk] = regressors[chunk, order] * units
+    covariance = covariance[np.ix_(order, order)] / np.outer(units, units)
+    approximation = Laplace(mean[order] / units, covariance, prior_sd[order] / units, noise)
+    approximation, of_clusters = with_intercepts(
+        approximation, regressors, data["observed"], cohort
     )
-    order = np.append(slopes, predictor.constants)
-    units = np.where(np.isin(order, slopes), 1.0, predictor.unit)
-    whole = Laplace(
-        mean[order] / units,
-        covariance[np.ix_(order, order)] / np.outer(units, units),
-        prior_sd[order] / units,
-        noise,
-    )
+    data |= of_clusters | expansion_data(cohort, approximation, regressors[:, width:].T.copy())
+    if condense and outcome.gaussian:
+        rows = _condensed(np.column_stack([regressors, data["observed"]]), weights, cohort)
+        regressors, data["observed"] = rows[:, :-1], rows[:, -1].copy()
+        data["zero_rows"] = np.array([weights.sum() - len(rows)])
+        data.pop("outcome_weight", None)
+        if of_clusters:
+            data["cluster_of"] = np.arange(len(rows)).clip(max=cohort.design.cluster_count - 1)
     return {
-        **expansion_data(cohort, whole, predictor.unit * regressors[:, predictor.constants].T),
-        "features": regressors.take(slopes, axis=1),
-        "ones": regressors[:, predictor.constants[0]].copy(),
-        "contrast": regressors[:, predictor.constants[1:]].copy(),
-        **of_outcome,
+        **data,
+        "features": regressors[:, :width].copy(),
+        "ones": regressors[:, width] / predictor.unit,
+        "contrast": regressors[:, width + 1 :] / predictor.unit,
         "amplitude": predictor.amplitude(),
         "block": predictor.blocks().astype(np.int64),
-        **whitening_data("coefficient", approximation),
+        **whitening_data("coefficient", approximation.first(width)),
     }
+
+
+def _condensed(rows: Floats, weights: Floats, cohort: TrialCohort) -> Floats:
+    """Few rows with the same weighted sums of squares and products, and so the same likelihood.
+
+    Any clusters' means come first. What varies within clusters is rotated until all but a few rows
+    are zero, and those are left out.
+    """
+    between = triangle = rows[:0]
+    if (clusters := cohort.intercepts) is not None:
+        totals = np.bincount(clusters, weights)[:, None]
+        means = cluster_sums(clusters, weights) @ rows / totals.clip(1e-300)
+        between, rows = np.sqrt(totals) * means, rows - means[clusters]
+    for chunk in chunks(len(rows)):
+        weighted = rows[chunk] * np.sqrt(weights[chunk, None])
+        triangle = np.linalg.qr(np.vstack([triangle, weighted]), mode="r")
+    return np.vstack([between, triangle])
 
 
 @one_at_a_time()
@@ -133,7 +148,8 @@ def outcome_model(
         intercept = add_prior(priors, "intercept")
         main_effect = add_prior(priors, "main_effect", "comparison" if predictor.arms > 2 else None)
         total = predictor.unit * (intercept * ones + (main_effect * contrast).sum(axis=1))
-        total += features @ coefficient
+        every = pt.concatenate([each.ravel() for each in (coefficient, intercept, main_effect)])
+        total += features @ coefficient + ones * add_intercepts(data, priors, every)
         observe(outcome, total, data, priors)
         add_expansion(data)
     return model

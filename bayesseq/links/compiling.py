@@ -110,6 +110,9 @@ def data_of(model: pm.Model) -> dict[str, np.ndarray]:
     return {v.name: v.get_value(borrow=True) for v in shared if hasattr(v, "get_value")}
 
 
+# With fast maths, a function rounds differently when it comes from the disk, and so a seed's first
+# run would differ from its later ones.
+@pytensor.config.change_flags(numba__fastmath=False)
 def _compile(model: pm.Model, stored: Sequence[str], density: Any) -> Compiled:
     values, wanted = model.value_vars, [*model.free_RVs, *(model[name] for name in stored)]
     outputs = model.replace_rvs_by_values(wanted)

@@ -56,6 +56,15 @@ def test_steps_and_products_are_found(effect):
     assert np.corrcoef(estimated, truth)[0, 1] > 0.9
 
 
+def test_both_branches_of_a_weak_tree_are_found():
+    def tree(x):
+        return (x.d > 0).where(x.b > 0.2, x.f < -0.2) - 0.5
+
+    fits = (quick(tree, patients=1200, seed=seed) for seed in range(12))
+    right = [np.mean(estimated * truth > 0) for _, estimated, truth in fits]
+    assert np.mean(right) > 0.87  # one branch alone gives 0.75
+
+
 def test_chance_seldom_puts_a_term_in_the_model():
     assert sum(bool(found(quick(lambda x: 0 * x.a, seed=seed)[0])) for seed in range(20)) <= 2
 

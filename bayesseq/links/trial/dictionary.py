@@ -71,6 +71,11 @@ class Dictionary:
             return range(at, at + 1)
         return range(first := at - step % len(_SIDES), first + len(_SIDES))
 
+    def roots(self) -> Ints:
+        """For each cut, the places of those who pass it and of the rest: (cut, 2)."""
+        cuts = np.flatnonzero(self.shares[..., 0] > 0)
+        return self.smooth.shape[1] + len(_SIDES) * cuts[:, None] + np.arange(2)
+
     def product(self, factors: tuple[int, ...]) -> Floats:
         """The values of a product of the factors at these places."""
         result = np.ones(len(self.bins))

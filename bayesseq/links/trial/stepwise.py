@@ -20,14 +20,17 @@ def stepwise(
     gram
         The inner products of the candidate columns and, last, of the outcome.
     start, most
-        The columns to begin with, and the most to choose.
+        The columns to begin with, unless they repeat each other, and the most to choose.
 
     Returns
     -------
     The columns chosen, and their objective.
     """
     own, moments, total = np.diag(gram)[:-1], gram[-1, :-1], gram[-1, -1] + 1e-300
-    chosen = list(start)
+    chosen: list[int] = []
+    for at in start:
+        shared = gram[at, chosen] @ np.linalg.solve(gram[np.ix_(chosen, chosen)], gram[chosen, at])
+        chosen += [at] * bool(own[at] - shared > _COLLINEAR * own[at] + 1e-300)
 
     def objective(squares: Floats) -> Floats:
         return size / 2 * np.log(np.maximum(squares, 0) + _EXACT * total)

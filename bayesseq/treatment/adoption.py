@@ -120,6 +120,10 @@ def _measures(
     """What each patient says of each measure."""
     data, scores = effects.cohort, refits.scores
     value, gain = on_arms(scores, held_out), gain_of(data.trial, scores, held_out, constant)
+    unsettled = {
+        "unsettled value": value - on_arms(scores, given),
+        "unsettled tailoring_gain": gain_of(data.trial, scores, held_out, given),
+    }
     if effects.is_own:
         # Outside draws cannot be refitted. The refits' rule stands in for theirs, and is charged
         # whatever the refits predict that theirs loses against it.
@@ -134,11 +138,16 @@ def _measures(
         "constant_value": scores[constant],
         "arm_value": scores.T,
         "arm_share": np.eye(len(scores))[given],
+        **unsettled,
     }
 
 
 def _bootstrap(effects: Effects, by_split: Sequence[dict[str, Floats]]) -> dict[str, Floats]:
-    """Bayesian-bootstrap means of each measure, the splits taking turns."""
+    """Bayesian-bootstrap means of each measure, the splits taking turns.
+
+    Each fold's outcomes also shape the other folds' rules, which can double the variance from the
+    patients whose arm depends on the sample. So their part is added again, from another draw.
+    """
 
     def means(draws: Ints) -> dict[str, Floats]:
         weights, own = effects.draws.weights(draws), (draws % len(by_split), np.arange(len(draws)))
@@ -148,6 +157,9 @@ def _bootstrap(effects: Effects, by_split: Sequence[dict[str, Floats]]) -> dict[
 
     blocks = list(map_blocks(means, effects.numbers, len(effects.cohort)))
     draws = {name: np.concatenate([block[name] for block in blocks]) for name in by_split[0]}
+    for name in ("value", "tailoring_gain"):
+        again = draws.pop(f"unsettled {name}")
+        draws[name] += np.roll(again - again.mean(), 1)
     if effects.cohort.outcome.binary:
         draws |= {name: draws[name].clip(0, 1) for name in ("value", "constant_value", "arm_value")}
     return draws

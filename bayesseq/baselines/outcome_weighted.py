@@ -110,7 +110,7 @@ def owl(
     basis = Basis.fit(data.columns[: len(trial.covariates)], data.values, smooth=False)
     x = basis.features(data.values)
 
-    held = resampling.folds(data.treated, _FOLDS) == np.arange(_FOLDS)[:, None]
+    held = resampling.folds(data.arm, _FOLDS) == np.arange(_FOLDS)[:, None]
     problems = np.tile(weights * ~held, (len(_PENALTIES), 1)), np.repeat(_PENALTIES, _FOLDS)
     tried = []
     for bandwidth in np.sqrt(x.shape[1]) * np.array(_BANDWIDTHS) if kernel == "gaussian" else [1.0]:

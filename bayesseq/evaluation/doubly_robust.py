@@ -95,7 +95,7 @@ def learnt_scores(
     data: TrialCohort, values: Floats, propensity: Floats, resampling: Resampling
 ) -> Floats:
     """Scores from a flexible, cross-fitted regression in each arm."""
-    folds, outcome = resampling.folds(data.treated, 5, stream=5), data.outcome
+    folds, outcome = resampling.folds(data.arm, 5, stream=5), data.outcome
     weights = (data.design.counted * (data.arm == arm) for arm in range(len(data.arm_labels)))
     outcomes = [
         cross_fitted(data.columns, values, outcome.filled, own, folds, binary=outcome.binary)

@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bayesseq.cohort.cohorts import Cohort, load_cohort
 from bayesseq.cohort.reading.levels import read_levels
@@ -36,10 +37,10 @@ class Groups(NamedTuple):
     one_each: bool = True  # whether each group has a fold of its own by default
 
 
-def assign_folds(side: Bools, count: int, rng: np.random.Generator) -> Ints:
-    """Number folds that share each of two arms or classes evenly, whichever is called True."""
-    # StratifiedKFold warns where one class is rarer than the folds, and refuses where both are.
-    order = np.lexsort((rng.random(len(side)), side != side[0]))
+def assign_folds(kind: Bools | Ints, count: int, rng: np.random.Generator) -> Ints:
+    """Number folds that share each arm or class evenly, however those are numbered."""
+    # StratifiedKFold warns where one class is rarer than the folds, and refuses where all are.
+    order = np.lexsort((rng.random(len(kind)), pd.factorize(kind)[0]))
     return np.argsort(order) % count
 
 

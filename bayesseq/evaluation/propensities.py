@@ -39,7 +39,7 @@ def propensities(data: TrialCohort, values: Floats, resampling: Resampling) -> t
         note = f"{counted(extreme, 'patient')} had under a {_OVERLAP:.0%} chance of one arm."
         return known, (Note("propensity", note),) * bool(extreme)
 
-    folds = resampling.folds(data.treated, 5, stream=4)
+    folds = resampling.folds(data.arm, 5, stream=4)
     each = [
         cross_fitted(data.columns, values, t, data.weights, folds, binary=True) for t in telling
     ]

@@ -53,12 +53,14 @@ class Resampling:
         weights /= weights.sum(axis=1, keepdims=True)
         return weights
 
-    def folds(self, side: Bools, count: int, stream: int = 0) -> Ints:
-        """Number folds of whole units that share each `side` evenly. Each use has its `stream`."""
+    def folds(self, arm: Ints, count: int, stream: int = 0) -> Ints:
+        """Number folds of whole units that share each `arm` evenly. Each use has its `stream`."""
         design, rng = self.cohort.design, np.random.default_rng([self.seed, stream])
         if design.units is None:
-            return assign_folds(side, count, rng)
-        return assign_folds(design.totals(side - side.mean()) > 0, count, rng)[design.units]
+            return assign_folds(arm, count, rng)
+        had = arm == np.arange(arm.max() + 1)[:, None]
+        favoured = np.argmax([design.totals(each - each.mean()) for each in had], axis=0)
+        return assign_folds(favoured, count, rng)[design.units]
 
 
 def mean_and_error(values: Floats, design: Design) -> tuple[float, float]:

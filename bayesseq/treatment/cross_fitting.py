@@ -53,7 +53,7 @@ def cross_fit(structure: Structure, resampling: Resampling) -> list[CrossFit]:
     data = structure.cohort
     count = 10 if len(data) < _MANY_PATIENTS else 4
     return [
-        _one_split(structure, resampling.folds(data.treated, count, stream=3 + 10 * split))
+        _one_split(structure, resampling.folds(data.arm, count, stream=3 + 10 * split))
         for split in range(1 if data.design.units is None else _CLUSTER_SPLITS)
     ]
 

@@ -9,6 +9,7 @@ from bayesseq.evaluation.summaries import summarise
 from bayesseq.reporting.plots import style
 from bayesseq.reporting.plots.style import BLUE, GREY, INK, LITERAL, ORANGE, PALE_BLUE
 from bayesseq.rules.treatment import TreatmentRule
+from bayesseq.rules.words.treatment import arm_names
 from bayesseq.support.errors import InputError
 
 __all__ = [
@@ -138,4 +139,4 @@ def effect_axis(ax: Axes, which: str, title: str, rule: TreatmentRule) -> None:
 
 
 def _arm(rule: TreatmentRule, label: str) -> str:
-    return style.short(rule.trial.name_of_level(rule.trial.arm, label), 16)
+    return style.short(arm_names(rule)[rule.arm_labels.index(label)], 20)

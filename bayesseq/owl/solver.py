@@ -66,17 +66,17 @@ def solve_linear(
         Where a constant is optimal the slopes are exactly zero and the intercept is 1 or -1
         (-1 if there is no weight at all).
     """
-    x = _finite_matrix(x, "features")
-    centre = x.mean(axis=0)
-    rows = np.ones((len(x), x.shape[1] + 1))
-    rows[:, :-1] = x - centre
-    columns = np.ascontiguousarray(rows.T)
+    given = _finite_matrix(np.transpose(x), "features")
+    centre = given.mean(axis=1)
+    columns = np.ones((len(given) + 1, given.shape[1]))
+    np.subtract(given, centre[:, None], out=columns[:-1])
+    rows = np.ascontiguousarray(columns.T)
 
     def solve(costs: Floats) -> Result:
         screened = _screened(rows, costs, tolerance) if len(rows) >= _MANY_PATIENTS else None
         return screened or newton_multipliers(rows, columns, costs, tolerance)
 
-    slopes, intercepts, gaps = _solve_each(solve, x.shape, signed_weights, penalty)
+    slopes, intercepts, gaps = _solve_each(solve, given.T.shape, signed_weights, penalty)
     return Solution(slopes, intercepts - slopes @ centre, gaps)
 
 

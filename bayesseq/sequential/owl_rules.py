@@ -14,7 +14,7 @@ import xarray as xr
 
 from bayesseq.cohort.goals import Limit
 from bayesseq.dual import FPR, REACH, TPR, Chains, Layout, Prices, chain_batches, solve
-from bayesseq.evaluation.paths import ACTIONS, REFER, RULE_OUT, TEST, follow
+from bayesseq.evaluation.paths import REFER, RULE_OUT, TEST, follow
 from bayesseq.features.basis import Basis
 from bayesseq.owl import check_gaps, solve_linear
 from bayesseq.posterior.draws import Arrays
@@ -24,6 +24,7 @@ from bayesseq.sequential.projection import Projection
 from bayesseq.sequential.risk import CompletedTable
 from bayesseq.sequential.subsets import Subsets
 from bayesseq.support.arrays import Floats, Ints
+from bayesseq.support.compiled import kernel
 from bayesseq.support.convergence import Convergence
 from bayesseq.support.labelled import over_draws
 from bayesseq.support.logistic import probability
@@ -39,6 +40,7 @@ _TOLERANCE = 1e-4
 # lapse gives all of them the safer action.
 _CAUTION = 0.005
 _SAMPLED = 1000  # patients for one draw's rules, in a cohort of over twice as many
+_SAMPLES = 211
 
 
 class _Inputs(NamedTuple):
@@ -47,9 +49,9 @@ class _Inputs(NamedTuple):
     table: CompletedTable
     projections: list[Projection]
     layout: Layout
-    features: Floats  # (patient, term), in the order of the steps
+    features: Floats  # (term, patient), in the order of the steps
     known: list[int]  # how many terms each step has
-    sampling: tuple[Ints, Floats] | None = None  # an order of the patients, and their chances
+    samples: list[tuple[Ints, Floats]]  # patients, and how many each stands for; draws take turns
 
 
 def owl_rules(
@@ -62,11 +64,12 @@ def owl_rules(
     def work_on(number: int) -> Callable[[Ints], Arrays]:
         table = risk.table(number)
         shared = pathway.projections(table), pathway.layout(number)
-        inputs = _Inputs(table, *shared, basis.features(table.values), known)
+        everyone = np.arange(len(table.values)), np.ones(len(table.values))
+        inputs = _Inputs(table, *shared, basis.features(table.values).T.copy(), known, [everyone])
         solved = partial(_solve_block, problem=pathway.problem, limit=limit, within=fpr_within)
         if len(table.values) > 2 * _SAMPLED:
             pilot = solved(inputs, risk.fitted_to(number)[:1])["rules"][0]
-            inputs = inputs._replace(sampling=_sampling(inputs.features, pilot))
+            inputs = inputs._replace(samples=list(_samples(inputs.features, pilot)))
         return partial(solved, inputs)
 
     arrays = risk.map(work_on, "Fitting each draw's rules")
@@ -111,12 +114,11 @@ def gains_at(
     patient's stratum. The last step has only the decision to refer.
     """
     count = layout.nodes[step]
-    grid, own_losses = probability(nodes[step, :count]), np.empty((len(ACTIONS), len(risk)))
-    stratum = layout.group[step, patients] * (layout.strata[step] > 1)
-    for number in range(layout.strata[step]):
-        own, states = stratum == number, slice(number * count, (number + 1) * count)
-        own_losses[:, own] = [np.interp(risk[own], grid, x) for x in losses[step, :, states]]
-    out, test, refer = own_losses
+    position = np.interp(risk, probability(nodes[step, :count]), np.arange(count))
+    below = position.astype(int)
+    state = below + layout.group[step, patients] * (count if layout.strata[step] > 1 else 0)
+    lower, upper = (losses[step].take(at, axis=1) for at in (state, state + (below < count - 1)))
+    out, test, refer = lower + (position - below) * (upper - lower)
     gains = np.array([np.minimum(refer, test) - out, np.minimum(test, out) - refer])
     return gains if step < len(losses) - 1 else gains[1:]
 
@@ -159,7 +161,7 @@ def _solve_block(
         prices.outcomes[..., TPR if problem.target.rules_out else FPR] *= 1 + _CAUTION
         losses = prices.action_losses(chains, problem.barred)
         for at, draw in enumerate(range(len(draws))[batch]):
-            patients, counts = _sample(inputs, int(draws[draw]))
+            patients, counts = inputs.samples[draws[draw] % len(inputs.samples)]
             own = log_odds[:, draw, patients], counts * weights[draw, patients]
             rules, gap = _draw_rules(inputs, chains.log_odds[at], losses[at], patients, *own)
             risk = probability(log_odds[-1, draw])
@@ -169,27 +171,21 @@ def _solve_block(
     )
 
 
-def _sampling(features: Floats, rules: Floats) -> tuple[Ints, Floats]:
-    """An order and chances by which to sample: half evenly, and half near one draw's boundaries."""
-    scores = rules[..., :-1] @ features.T + rules[..., -1:]
-    paths = follow(lambda step, rows: _actions(scores[step][:, rows]), len(rules), len(features))
-    near = np.zeros(len(features))
+def _samples(features: Floats, rules: Floats) -> Iterator[tuple[Ints, Floats]]:
+    """Systematic samples of the patients: half evenly, and half near one draw's boundaries."""
+    scores = rules[..., :-1] @ features + rules[..., -1:]
+    near = np.zeros(features.shape[1])
+    paths = follow(lambda step, rows: _actions(scores[step][:, rows]), len(rules), len(near))
     for step, decision in np.argwhere(rules[..., :-1].any(axis=-1)):
         rows = np.flatnonzero(paths.step >= step)
         rows = rows[np.abs(scores[step, decision, rows]).argsort()]
         near[rows] += 1 / (np.arange(len(rows)) + len(rows) / 30 + 10)
     chances = (1 / len(near) + near / (near.sum() or 1)) * _SAMPLED / (1 + near.any())
     order = np.lexsort((scores[paths.step, -1, np.arange(len(near))], paths.step))
-    return order, np.cumsum(chances[order].clip(max=1))
-
-
-def _sample(inputs: _Inputs, draw: int) -> tuple[Ints, Floats]:
-    """A draw's systematic sample of the patients, and how many each stands for."""
-    if inputs.sampling is None:
-        return np.arange(len(inputs.features)), np.ones(len(inputs.features))
-    order, ends = inputs.sampling
-    places = np.searchsorted(ends, np.arange(np.random.default_rng(draw).random(), ends[-1]))
-    return order[places], 1 / (ends[places] - ends[places - 1] * (places > 0))
+    ends = np.cumsum(chances[order].clip(max=1))
+    for start in np.random.default_rng(0).random(_SAMPLES):
+        patients = order[np.searchsorted(ends, np.arange(start, ends[-1]))]
+        yield patients, 1 / chances[patients].clip(max=1)
 
 
 def _draw_rules(
@@ -202,16 +198,16 @@ def _draw_rules(
 ) -> tuple[Floats, float]:
     """One draw's rules, (step, decision, term + 1), and the largest duality gap."""
     steps, risks = len(log_odds), probability(log_odds.astype(float))
-    rules, gaps = np.zeros((steps, len(DECISIONS), inputs.features.shape[1] + 1)), np.zeros(steps)
+    rules, gaps = np.zeros((steps, len(DECISIONS), len(inputs.features) + 1)), np.zeros(steps)
 
     def learn(step: int, rows: Ints) -> Ints:
-        features = inputs.features[patients[rows], : inputs.known[step]]
+        features = inputs.features[: inputs.known[step]].take(patients[rows], axis=1)
         gains = gains_at(inputs.layout, nodes, losses, step, risks[step, rows], patients[rows])
         slopes, intercepts, gaps[step] = _classify(features, gains * weights[rows])
         if step == steps - 1:
             slopes, intercepts = np.vstack([-slopes, slopes]), np.append(-intercepts, intercepts)
-        rules[step, :, : features.shape[1]], rules[step, :, -1] = slopes, intercepts
-        return _actions(slopes @ features.T + intercepts[:, None])
+        rules[step, :, : len(features)], rules[step, :, -1] = slopes, intercepts
+        return _actions(slopes @ features + intercepts[:, None])
 
     paths = follow(learn, steps, len(weights))
     # A step that nobody reaches gets the rules that everybody would want of it.
@@ -233,22 +229,36 @@ def _classify(features: Floats, gains: Floats) -> tuple[Floats, Floats, float]:
     share = lighter / (np.abs(gains).sum(axis=1) + np.finfo(float).tiny)
     penalty = _PENALTY * np.maximum(share, 1e-3)
     # Those who reach a step vary little in what sent them there; the penalty should not care.
-    spread = np.where(np.ptp(features, axis=0) > 0, features.std(axis=0), 1.0)
-    slopes, intercepts, gaps = solve_linear(features / spread, gains, penalty, tolerance=_TOLERANCE)
+    spread = np.where(np.ptp(features, axis=1) > 0, features.std(axis=1), 1.0)
+    slopes, intercepts, gaps = solve_linear(
+        features.T / spread, gains, penalty, tolerance=_TOLERANCE
+    )
     slopes /= spread
     norm = np.linalg.norm(slopes, axis=1)
     norm[norm == 0] = 1.0
     return slopes / norm[:, None], intercepts / norm, float(gaps.max())
 
 
+@kernel
 def _outcomes(rules: Floats, features: Floats, weights: Floats, risk: Floats) -> Floats:
     """The outcomes of one draw's rules in every patient, ordered as the solver's."""
-    here, referred, reach = weights / weights.sum(dtype=float), np.zeros(len(weights)), []
-    prevalence = here @ risk
-    for rule in rules:
-        rule_out, refer = rule[:, :-1] @ features.T > -rule[:, -1:]
-        reach.append(here.sum())
-        referred += here * refer
-        here = here * ~(rule_out | refer)
-    caught, total = referred @ risk, referred.sum()
-    return np.array([(total - caught) / (1 - prevalence), caught / prevalence, total, *reach[1:]])
+    reach, cases, caught, referred = np.zeros(len(rules)), 0.0, 0.0, 0.0
+    here, (rule_out, refer) = weights.astype(np.float64), np.empty((2, len(weights)))
+    for at in range(len(here)):
+        cases += here[at] * risk[at]
+    for step, rule in enumerate(rules):
+        rule_out[:], refer[:] = rule[0, -1], rule[1, -1]
+        for term, values in enumerate(features):
+            low, high = rule[0, term], rule[1, term]
+            for at in range(len(here) if low or high else 0):
+                rule_out[at] += low * values[at]
+                refer[at] += high * values[at]
+        reach[step] = here.sum()
+        for at in range(len(here)):
+            referred += here[at] * (refer[at] > 0)
+            caught += here[at] * (refer[at] > 0) * risk[at]
+            here[at] *= (rule_out[at] <= 0) & (refer[at] <= 0)
+    rates = np.array(
+        [(referred - caught) / (reach[0] - cases), caught / cases, referred / reach[0]]
+    )
+    return np.append(rates, reach[1:] / reach[0])

@@ -7,12 +7,12 @@ every draw, and gives any subset or order of the tests without sampling again.
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from bayesseq.cohort.design import Design
 from bayesseq.features.feature_map import FeatureMap
 from bayesseq.rules.stages.risk import Score
+from bayesseq.sequential import projection_kernels as kernels
 from bayesseq.sequential.risk import CompletedTable
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.logistic import newton_step, probability
@@ -114,12 +114,12 @@ class Projection:
         cannot pass off a later test's results as their own.
         """
         features, counts = self._whitened, weights * np.float32(len(self.log_odds))
-        log_odds = np.tile(self.log_odds.astype(np.float32), (len(mu), 1))
+        halved = np.tile((self.log_odds / 2).astype(np.float32), (len(mu), 1))
+        centred, residual, change = np.empty((3, *halved.shape), np.float32)
         position = np.zeros((len(mu), features.shape[1]), dtype=np.float32)
         direction, previous, previous_norm = position.copy(), position.copy(), np.float32(1)
         for _ in range(_MAX_ITERATIONS):
-            fitted = probability(log_odds)
-            residual = counts * (mu - fitted)
+            kernels.fill_residuals(residual, counts, mu, np.tanh(halved, out=centred))
             gradient = residual @ features - position @ self._penalty - self._pull
             norm = np.vecdot(gradient, gradient) + np.float32(1e-20)
             moving = norm > _TOLERANCE
@@ -127,19 +127,19 @@ class Projection:
                 break
             carry = np.clip(np.vecdot(gradient, gradient - previous) / previous_norm, 0, 1)
             direction = gradient + carry[:, None] * direction
-            change = direction @ features.T
-            squared = counts * change * change
-            curvature = np.vecdot(squared, fitted * (1 - fitted))
+            np.matmul(direction, features.T, out=change)
+            curvature, mean_square = kernels.moments_along(change, counts, centred)
             curvature += np.vecdot(direction @ self._penalty, direction) + np.float32(1e-20)
             # A Newton step along the direction, but of no more than 1 in the typical log-odds.
-            longest = 1 / np.sqrt(squared.mean(axis=1) + np.float32(1e-20))
+            longest = 1 / np.sqrt(mean_square + np.float32(1e-20))
             step = np.clip(np.vecdot(gradient, direction) / curvature, -longest, longest)
-            step = (step * moving)[:, None]
-            position += step * direction
-            log_odds += step * change
+            step *= moving
+            position += step[:, None] * direction
+            kernels.add_step(halved, step / 2, change)
             previous, previous_norm = gradient, norm
+        log_odds = np.multiply(halved, 2, out=halved)
         if held_out:
-            log_odds -= self._inflation * self._own_effect(residual)
+            log_odds -= np.multiply(self._own_effect(residual), self._inflation, out=change)
         return log_odds, self._anchor + position @ self._unwhiten
 
 
@@ -148,13 +148,8 @@ def _own_effect(whitened: Floats, design: Design) -> Callable[[Floats], Floats]:
     if design.units is None:
         distance = np.vecdot(whitened, whitened)
         return lambda residuals: distance * residuals
-    patients, width = whitened.shape
-    places = design.units[:, None] * width + np.arange(width)
-    blocks = sparse.csr_array((whitened.ravel(), places.ravel(), width * np.arange(patients + 1)))
-    # A few draws at a time, since each needs a row of features for every cluster.
-    return lambda residuals: np.vstack(
-        [part @ blocks @ blocks.T for part in np.array_split(residuals, -(-len(residuals) // 16))]
-    )
+    whitened, units = np.ascontiguousarray(whitened), design.units
+    return lambda residuals: kernels.within_units(residuals, whitened, units)
 
 
 def _fit_mean(

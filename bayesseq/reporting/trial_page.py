@@ -6,6 +6,7 @@ from functools import partial
 import pandas as pd
 import xarray as xr
 
+from bayesseq.cohort import columns
 from bayesseq.evaluation.summaries import characteristics, summarise
 from bayesseq.reporting import plots
 from bayesseq.reporting.designs import with_participants
@@ -55,6 +56,8 @@ def trial_page(
         "diagnostics": diagnostics(fit.convergence),
         "patients": characteristics(data, dict(zip(roles, arms.values(), strict=True))),
     }
+    for name in made.keys() & {"risk_ratios", "overlap"}:
+        made[name] = made[name].rename(dict(zip(rule.arm_labels, names, strict=True)))
     shown = _plots(fit, rule, made, results["front"], ci_prob)
     if several:
         by_arm = summarise(rule.performance, ci_prob, "arm").assign(prob_best=rule.prob_best)
@@ -94,10 +97,10 @@ def _display_names(fit: TrialFit) -> dict[str, str]:
     """What a reader should see each column, and each level's indicator, called."""
     names = {}
     for column in fit.cohort.columns:
-        names[column.name] = name = fit.trial.name_of(column.name)
-        for level in column.levels:
-            said = fit.trial.name_of_level(column.name, level)
-            names[f"{column.name} = {level}"] = f"{name} = {said}"
+        said = columns.shown(fit.trial, column)
+        names[column.name] = said.name
+        for level, name in zip(column.levels, said.levels, strict=True):
+            names[f"{column.name} = {level}"] = f"{said.name} = {name}"
     return names
 
 
@@ -122,9 +125,10 @@ def _plots(
     for number, at in enumerate(by_importance(fit)[:_EFFECTS_SHOWN]):
         effect = partial(plots.effect, fit, rule, covariate=rule.columns[at].name, ci_prob=ci_prob)
         shown[f"effect_{number}"] = Plot(effect, (3.8, 2.7))
-    for name, draw in (("balance", balance), ("overlap", overlap)):
-        if name in tables:
-            shown[name] = Plot(partial(draw, tables[name].rename(_display_names(fit))), (3.8, 3.2))
+    if "balance" in tables:
+        named = tables["balance"].rename(_display_names(fit))
+        shown["balance"] = Plot(partial(balance, named), (3.8, 3.2))
+        shown["overlap"] = Plot(partial(overlap, tables["overlap"]), (3.8, 3.2))
     return shown
 
 

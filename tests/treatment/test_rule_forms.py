@@ -214,7 +214,18 @@ def test_confounding_through_thresholds_is_removed():
     balance = fit.observed(rule)["balance"].loc["age"]
     gap = np.ptp(table.groupby("arm").age.mean()) / table.age.std(ddof=0)
     assert balance.before == pytest.approx(gap) and balance.after < 0.1 < gap
-    assert 'id="balance-plot"' in bs.report(fit, rule=rule).html
+    html = bs.report(fit, rule=rule).html
+    assert html.index("nothing outside the modelled columns") < html.index('id="balance-plot"')
+
+
+def test_a_coded_arm_is_shown_with_its_column():
+    table = patients(lambda t: 0 * t.age, 400)
+    table = table.assign(arm=1 * (table.arm == "new"), y=table.y > table.y.median())
+    fit = known(table, TRIAL.model_copy(update={"propensity": "estimate", "treatment": "1"}))
+    rule = fit.rule()
+    assert bs.report(fit, rule=rule).tables["risk_ratios"].index.tolist() == ["arm = 1"]
+    legend = bs.plots.subgroups(fit.observed(rule)["subgroups"], rule).get_legend()
+    assert legend.get_texts()[0].get_text() == "arm = 1"
 
 
 def test_observed_tables_agree_with_plain_arithmetic():

@@ -14,6 +14,7 @@ from sklearn.linear_model import LassoCV, LinearRegression
 import bayesseq as bs
 from bayesseq.cohort.synthetic_trials import CONTRASTS, synthetic_trial
 from benchmarks import runner
+from benchmarks.trial_peers import claims
 
 COVARIATES = [f"x{number}" for number in range(1, 51)]
 TRIAL = bs.Trial(outcome="outcome", arm="arm", treatment="new", covariates=COVARIATES)
@@ -111,17 +112,7 @@ def report(results):
     ours = results[results.method == "ours"]
     six = ours[ours.setting.isin([f"{s}/{n}" for s in SIX for n in (400, 100)])]
     rows = [
-        {
-            "setting": setting,
-            "trials": len(group),
-            "tailored": runner.percent(group.verdict != "alike"),
-            "confirmed": runner.percent(group.verdict == "confirmed"),
-            "value covered": runner.percent(group.covers_value),
-            "gain covered, if tailored": runner.percent(
-                group.covers_gain_over_constant[group.verdict != "alike"]
-            ),
-            "bias of value": runner.mean(group.bias),
-        }
+        {"setting": setting, **claims(group), "bias of value": runner.mean(group.bias)}
         for setting, group in [*ours.groupby("setting"), ("the six, both sizes", six)]
     ]
     print(f"Claims and 90% intervals\n\n{runner.table(rows)}")

@@ -133,13 +133,13 @@ def three_arms(rng, seed):
 
 
 CHECKS = {
-    confounded: 40,
+    confounded: 100,
     row_order: 5,
     outliers: 20,
     jackpot: 30,
-    tree: 40,
+    tree: 100,
     front: 40,
-    three_arms: 20,
+    three_arms: 60,
 }
 NAMED = {check.__name__: check for check in CHECKS}
 

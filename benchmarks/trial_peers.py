@@ -67,6 +67,7 @@ def judged(rule, new):
     return {
         "regret": regret(treat, new),
         "verdict": rule.verdict,
+        "gain_bias": summary["mean"]["gain_over_constant"] - truth["gain_over_constant"],
         "form": rule.kernel,
         "covers_effect": effect.between(decisions.effect_lower, decisions.effect_upper).mean(),
         **{f"covers_{k}": summary.lower[k] <= v <= summary.upper[k] for k, v in truth.items()},
@@ -87,6 +88,18 @@ def measure(task):
         return [{"rule": name, **judged(rule, new)} for name, rule in rules.items()]
 
 
+def claims(group):
+    """How often some trials' rules were tailored and confirmed, and their intervals right."""
+    tailored = group.verdict != "alike"
+    return {
+        "trials": len(group),
+        "tailored": runner.percent(tailored),
+        "confirmed": runner.percent(group.verdict == "confirmed"),
+        "value covered": runner.percent(group.covers_value),
+        "gain covered, if tailored": runner.percent(group.covers_gain_over_constant[tailored]),
+    }
+
+
 def report(results):
     alike = results.setting.str.endswith("/alike")
     results = results.assign(kind=results.setting.str.split("/").str[1])
@@ -104,16 +117,7 @@ def report(results):
     print(f"Regret, and coverage of each new patient's effect\n\n{runner.table(rows)}")
     groups = {name: varied[varied.rule == name] for name in names[:2]} | {"one effect": null}
     rows = [
-        {
-            "rule": name,
-            "trials": len(group),
-            "tailored": runner.percent(group.verdict != "alike"),
-            "confirmed": runner.percent(group.verdict == "confirmed"),
-            "value covered": runner.percent(group.covers_value),
-            "gain covered, if tailored": runner.percent(
-                group.covers_gain_over_constant[group.verdict != "alike"]
-            ),
-        }
+        {"rule": name, **claims(group), "stated gain less the true": runner.mean(group.gain_bias)}
         for name, group in groups.items()
     ]
     print(f"Claims and 90% intervals\n\n{runner.table(rows)}")

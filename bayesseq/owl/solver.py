@@ -17,15 +17,13 @@ from numpy.typing import ArrayLike
 
 from bayesseq.owl.newton import newton_multipliers
 from bayesseq.owl.pairwise import MAX_PATIENTS, pairwise_ascent
+from bayesseq.owl.screening import Result, screened
 from bayesseq.support.arrays import Floats
 from bayesseq.support.errors import ConvergenceWarning, InputError
 
 TOLERANCE = 1e-5
 _WORST_GAP = 1e-3
 _MANY_PATIENTS = 8000
-_SCREENING_STRIDE = 8
-
-type Result = tuple[Floats, float, float, float]  # slopes, intercept, primal, dual
 
 
 class Solution(NamedTuple):
@@ -72,9 +70,13 @@ def solve_linear(
     np.subtract(given, centre[:, None], out=columns[:-1])
     rows = np.ascontiguousarray(columns.T)
 
+    last: Result | None = None
+
     def solve(costs: Floats) -> Result:
-        screened = _screened(rows, costs, tolerance) if len(rows) >= _MANY_PATIENTS else None
-        return screened or newton_multipliers(rows, columns, costs, tolerance)
+        nonlocal last
+        found = len(rows) >= _MANY_PATIENTS and screened(rows, columns, costs, tolerance, last)
+        last = found or newton_multipliers(rows, columns, costs, tolerance)
+        return last
 
     slopes, intercepts, gaps = _solve_each(solve, given.T.shape, signed_weights, penalty)
     return Solution(slopes, intercepts - slopes @ centre, gaps)
@@ -106,37 +108,6 @@ def check_gaps(gaps: Floats) -> None:
     if failed := int(np.sum(~(gaps <= _WORST_GAP))):
         message = f"{failed:,} of {len(gaps):,} hinge-loss problems were not solved to optimality."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-
-
-def _screened(rows: Floats, costs: Floats, tolerance: float) -> Result | None:
-    """Solve with the patients far from the margin merged, by class and side, into their means.
-
-    Merging can only lower the objective, so the small problem's dual bounds the whole one's.
-    None if that does not certify the solution.
-    """
-
-    def solve(some: Floats, their_costs: Floats, accuracy: float) -> tuple[Result, Floats]:
-        result = newton_multipliers(some, np.ascontiguousarray(some.T), their_costs, accuracy)
-        return result, 1 - np.sign(costs) * (rows @ np.append(*result[:2]))
-
-    sample = slice(None, None, _SCREENING_STRIDE)
-    _, slack = solve(rows[sample].copy(), costs[sample] * _SCREENING_STRIDE, _WORST_GAP)
-    apart = np.abs(slack) < np.quantile(np.abs(slack[sample]), 1 / _SCREENING_STRIDE)
-    apart[::50] = True  # a constant's margin holds a whole class, and needs patients all over
-    for _ in range(3):
-        inside = slack > 0
-        merged = ~apart * np.array([inside, ~inside])
-        weights = np.vstack([merged * np.maximum(costs, 0), merged * np.minimum(costs, 0)])
-        totals = weights.sum(axis=1)
-        means = weights @ rows / np.where(totals == 0, 1.0, totals)[:, None]
-        reduced = np.vstack([rows[apart], means]), np.append(costs[apart], totals)
-        (slopes, intercept, _, dual), slack = solve(*reduced, tolerance / 2)
-        primal = np.abs(costs) @ np.maximum(slack, 0) + slopes @ slopes / 2
-        constant = np.abs(costs).sum() - abs(costs.sum())
-        if dual >= (1 - tolerance) * min(primal, constant):
-            return slopes, intercept, primal, dual
-        apart |= inside != (slack > 0)
-    return None
 
 
 def _solve_each(

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from bayesseq.cohort import TrialCohort
-from bayesseq.evaluation.doubly_robust import on_arms
 from bayesseq.features.steps import StepBasis
 from bayesseq.links.trial.predictor import Features, TrialPredictor
 from bayesseq.posterior.draws import Draws, map_blocks
@@ -73,13 +72,14 @@ class Effects:
         hidden = self.cohort.trial.adjust or self.cohort.intercepts is not None
         return self.on_covariates[draws] @ self.features.effect.T if hidden else self.at(draws)
 
-    def value(self, effect: Floats, weights: Floats, arms: Ints) -> Floats:
+    def value(self, effect: Floats, weights: Floats, arms: Ints | int) -> Floats:
         """Each draw's mean outcome: what happened, moved by its effects to the `arms` given."""
-        data, effect = self.cohort, np.insert(effect, 0, 0.0, axis=1)
-        inverse = data.design.inverse
-        happened = weights @ (inverse * data.outcome.filled) / (weights @ inverse)
-        moved = on_arms(effect, arms) - on_arms(effect, data.arm)
-        return happened + np.einsum("ij,ij->i", weights, moved)
+        data, inverse = self.cohort, self.cohort.design.inverse
+        value = weights @ (inverse * data.outcome.filled) / (weights @ inverse)
+        for arm, own in enumerate(effect.swapaxes(0, 1), 1):
+            change = np.subtract(arms == arm, data.arm == arm, dtype=np.int8)
+            value += np.vecdot(weights, own * change)
+        return value
 
     @cached_property
     def mean(self) -> Floats:

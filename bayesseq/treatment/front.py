@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
-from bayesseq.evaluation.doubly_robust import benefits
+from bayesseq.evaluation.doubly_robust import net_benefit
 from bayesseq.posterior.draws import map_blocks
 from bayesseq.support.arrays import Floats, Ints
 from bayesseq.support.errors import InputError
@@ -32,8 +32,8 @@ def front(effects: Effects, max_share: float | Iterable[float] | None) -> xr.Dat
 
     def solve(draws: Ints) -> Floats:
         effect, weights = effects.by_covariates(draws), effects.draws.weights(draws)
-        untreated = effects.value(effect, weights, np.zeros(weights.shape, dtype=int))
-        benefit = benefits(trial, effect)[:, 1:].max(axis=1)
+        untreated = effects.value(effect, weights, 0)
+        benefit = net_benefit(trial, effect).max(axis=1)
         price, gain, share = np.stack(
             [_optimum(*each, shares) for each in zip(benefit, weights, strict=True)], axis=1
         )
@@ -57,8 +57,7 @@ def front(effects: Effects, max_share: float | Iterable[float] | None) -> xr.Dat
 def _optimum(benefit: Floats, weights: Floats, shares: Floats) -> Floats:
     """The threshold, the gain and the share treated. Only a limit that binds has a price."""
     order = np.argsort(-benefit)[: np.count_nonzero(benefit > 0)]
-    filled, gained = (np.append(0, each[order].cumsum()) for each in (weights, weights * benefit))
-    price = threshold(
-        np.append(benefit[order], 0), np.append(weights[order], 1 - filled[-1]), shares
-    )
+    benefit, weights = benefit[order], weights[order]
+    filled, gained = (np.append(0, each.cumsum()) for each in (weights, weights * benefit))
+    price = threshold(np.append(benefit, 0), np.append(weights, 1 - filled[-1]), shares)
     return np.array([price, np.interp(shares, filled, gained), np.minimum(shares, filled[-1])])

@@ -40,7 +40,7 @@ def with_intercepts(
     weights, noise = sample.likelihood_weights, approximation.noise_sd
     mean, scale = np.pad(approximation.mean, (0, count)), _FIRST_SCALE
     for _ in range(_ROUNDS):
-        fitted = regressors @ mean[:width] + mean[width:][clusters]
+        fitted: Floats = regressors @ mean[:width] + mean[width:][clusters]
         if sample.outcome.binary:
             fitted = probability(fitted)
             precision, scores = weights * fitted * (1 - fitted), weights * (observed - fitted)

@@ -148,8 +148,10 @@ def _own_effect(whitened: Floats, design: Design) -> Callable[[Floats], Floats]:
     if design.units is None:
         distance = np.vecdot(whitened, whitened)
         return lambda residuals: distance * residuals
-    whitened, units = np.ascontiguousarray(whitened), design.units
-    return lambda residuals: kernels.within_units(residuals, whitened, units)
+    order = np.argsort(design.units, kind="stable")
+    starts = np.append(0, np.bincount(design.units).cumsum())
+    whitened = np.ascontiguousarray(whitened)
+    return lambda residuals: kernels.within_units(residuals, whitened, order, starts)
 
 
 def _fit_mean(

@@ -46,19 +46,24 @@ def add_step(total: Floats, step: Floats, change: Floats) -> None:
 
 
 @kernel
-def within_units(residuals: Floats, features: Floats, units: Ints) -> Floats:
-    """``residuals @ features @ features.T``, with only the products within a unit."""
+def within_units(residuals: Floats, features: Floats, order: Ints, starts: Ints) -> Floats:
+    """``residuals @ features @ features.T``, with only the products within a unit.
+
+    The patients of a unit are ``order[starts[unit] : starts[unit + 1]]``.
+    """
     count, width = len(residuals), features.shape[1]
-    across, out = residuals.T.copy(), np.zeros((len(units), count), residuals.dtype)
-    sums = np.zeros((units.max() + 1, width, count), residuals.dtype)
-    for at, unit in enumerate(units):
-        for feature in range(width):
-            value = features[at, feature]
-            for draw in range(count):
-                sums[unit, feature, draw] += value * across[at, draw]
-    for at, unit in enumerate(units):
-        for feature in range(width):
-            value = features[at, feature]
-            for draw in range(count):
-                out[at, draw] += value * sums[unit, feature, draw]
+    across, out = residuals.T.copy(), np.zeros((len(order), count), residuals.dtype)
+    sums = np.empty((width, count), residuals.dtype)
+    for unit in range(len(starts) - 1):
+        sums[:], members = 0, order[starts[unit] : starts[unit + 1]]
+        for at in members:
+            for feature in range(width):
+                value = features[at, feature]
+                for draw in range(count):
+                    sums[feature, draw] += value * across[at, draw]
+        for at in members:
+            for feature in range(width):
+                value = features[at, feature]
+                for draw in range(count):
+                    out[at, draw] += value * sums[feature, draw]
     return out.T

@@ -61,13 +61,15 @@ def test_the_two_methods_agree_on_a_linear_kernel(seed, n, p, log_penalty, tied)
 def test_merging_distant_patients_loses_nothing(curve, monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(9000, 5))
-    weights = (x[:, 0] + curve * (x[:, 1] ** 2 - 0.5)) * rng.exponential(size=9000)
+    # Each problem starts from the last one's solution: a like one, and then an unlike one.
+    weights = (x[:, [0, 0, 2]].T + curve * (x[:, 1] ** 2 - 0.5)) * rng.exponential(size=(3, 9000))
     merged = solve_linear(x, weights, 1e-3)
     monkeypatch.setattr("bayesseq.owl.solver._MANY_PATIENTS", 10**9)
     whole = solve_linear(x, weights, 1e-3)
-    values = [objective("linear", x, weights, 1e-3, s[0][0], s[1][0]) for s in (merged, whole)]
-    assert merged.gaps[0] <= TOLERANCE
-    assert values[0] == pytest.approx(values[1], rel=2 * TOLERANCE)
+    assert merged.gaps.max() <= TOLERANCE
+    for at, own in enumerate(weights):
+        values = [objective("linear", x, own, 1e-3, s[0][at], s[1][at]) for s in (merged, whole)]
+        assert values[0] == pytest.approx(values[1], rel=2 * TOLERANCE)
 
 
 def test_a_loose_solution_has_a_gap_that_bounds_its_error():

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -102,7 +103,7 @@ def run(
         finished = _read(path)
         pending = [task for task in tasks if task not in finished]
         with _client(options.dask) as client:
-            attempt = partial(_attempt, measure)
+            attempt = partial(_attempt, _importable(measure))
             records = map_tasks(attempt, pending, workers=options.workers, client=client)
             for count, (task, record) in enumerate(zip(pending, records, strict=True), 1):
                 _append(path, record)
@@ -131,6 +132,15 @@ def _client(address: str | None) -> Any:
     from distributed import Client
 
     return Client(address)
+
+
+def _importable(measure: Any) -> Any:
+    """The function in its module by name, since workers cannot unpickle all of ``__main__``."""
+    if isinstance(measure, partial):
+        return partial(_importable(measure.func), *measure.args, **measure.keywords)
+    if measure.__module__ != "__main__":
+        return measure
+    return getattr(import_module(sys.modules["__main__"].__spec__.name), measure.__name__)
 
 
 def _attempt(measure: Callable[[Task], Row | list[Row]], task: Task) -> Row:

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -58,3 +62,20 @@ def test_an_unknown_setting_lists_the_known_ones(tmp_path):
 def test_tables_show_monte_carlo_errors():
     row = {"mean": runner.mean([1, 3, np.nan], 1), "share": runner.percent([True, False] * 50)}
     assert runner.table([row]) == "| mean | share |\n| --- | --- |\n| 2.0 ± 1.0 | 50 ± 5% |\n"
+
+
+def test_a_study_run_as_a_module_may_use_workers(tmp_path):
+    (tmp_path / "study.py").write_text(
+        "from benchmarks import runner\n"
+        "type Row = dict\n"
+        "def measure(task) -> Row:\n"
+        "    return {'square': task.cohort**2}\n"
+        "if __name__ == '__main__':\n"
+        "    options = runner.parser('').parse_args()\n"
+        "    tasks = runner.plan({('a', 'b'): 3}, options)\n"
+        "    print(runner.run('study', measure, tasks, options).square.tolist())\n"
+    )
+    command = [sys.executable, "-m", "study", "--workers", "2", "--runs", "."]
+    environment = os.environ | {"PYTHONPATH": str(runner.RUNS.parents[1])}
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    assert output.strip() == "[0, 1, 4]"

@@ -59,7 +59,9 @@ class Compiled(NamedTuple):
 
         def log_density(point: Floats) -> tuple[float, Floats]:
             value, gradient, _ = function(point, *data)
-            return float(value), gradient
+            # nutpie aborts on a slope of exactly zero when it restarts its step size, and rounding
+            # gives one near a scale of zero.
+            return float(value), gradient + 1e-100
 
         return from_pyfunc(
             len(start),

@@ -3,6 +3,7 @@ import pymc as pm
 import pytest
 
 from bayesseq.links.compiling import compiled
+from bayesseq.links.sampling import sample
 
 
 def model_of(scale, observed):
@@ -26,3 +27,11 @@ def test_no_cache_outlives_a_change_of_prior_or_of_data():
         found = program.variables(outputs[None, None])
         assert found["grid"].shape == (1, 1, 2, 1) and found["weights"].sum() == pytest.approx(1)
         assert found["mean"].item() == pytest.approx(1.5 * found["weights"][0, 0, 0])
+
+
+def test_a_chain_may_pass_where_the_gradient_is_exactly_zero():
+    with pm.Model() as model:
+        x = pm.Flat("x", initval=3.0)
+        pm.Potential("plateau", -(pm.math.maximum(abs(x) - 1, 0) ** 2) / 2)
+    found = sample(model, draws=500, chains=8, seed=1, retry=False).posterior["x"]
+    assert float((abs(found) < 1).mean()) == pytest.approx(2 / (2 + np.sqrt(2 * np.pi)), abs=0.05)

@@ -5,7 +5,7 @@
 
 A setting is a workflow, a number of patients and, if not the default, of draws a chain. Each runs
 in a new process on all cores, so run this on an idle machine. Times are wall-clock seconds. Memory
-is the process's peak up to the end of that call. All data are synthetic.
+is the process's peak. All data are synthetic.
 """
 
 import resource
@@ -183,40 +183,24 @@ def measure(task: Task) -> list[Row]:
         return process.submit(_in_this_process, task.setting).result()
 
 
-def workflow_table(results: pd.DataFrame, workflow: str) -> str:
-    """Seconds and peak megabytes by size, and what ten times the patients or draws costs."""
-    rows = results[results["setting"].str.startswith(workflow)].set_index(["call", "setting"])
-
-    def ratio(call: str, large: str, small: str) -> str:
-        keys = [(call, f"{workflow}-{size}") for size in (large, small)]
-        if not set(keys) <= set(rows.index):
-            return "–"
-        return f"{rows.loc[keys[0], 'wall'] / rows.loc[keys[1], 'wall']:.1f}"
-
-    return table(
-        {
-            "Call": call,
-            **{
-                f"{int(size):,} patients": "{wall:.2f} s, {peak:.0f} MB".format(**rows.loc[key])
-                for size in SIZES
-                if (key := (call, f"{workflow}-{size}")) in rows.index
-            },
-            "10 × patients": ratio(call, SIZES[2], SIZES[1]),
-            "10 × draws": ratio(call, "300-10000", "300"),
-        }
-        for call in rows.index.unique("call")
-    )
+def seconds_table(results: pd.DataFrame) -> str:
+    """Each call's seconds in each setting, and the setting's peak megabytes."""
+    settings = [setting for setting in SETTINGS if setting in set(results["setting"])]
+    calls = results.sort_values("setting", key=lambda s: s.map(settings.index), kind="stable")
+    wall = calls.pivot(index="call", columns="setting", values="wall")
+    cells = wall.loc[calls["call"].unique(), settings].map("{:.1f}".format).replace("nan", "–")
+    cells.loc["Peak MB"] = calls.groupby("setting")["peak"].max().map("{:,.0f}".format)
+    return table(cells.rename_axis("Call").reset_index().to_dict("records"))
 
 
 def main() -> None:
     options = runner.parser(__doc__).parse_args()
     tasks = runner.plan({(setting, "default"): 1 for setting in SETTINGS}, options)
     results = runner.run("speed", measure, tasks, options)
-    for workflow in results["setting"].str.extract(r"(\w+)-")[0].dropna().unique():
-        print(f"## {workflow}\n", workflow_table(results, workflow), sep="\n")
-    commands = results[results["setting"] == "commands"]
-    lines = ({"Command": row.call, "Seconds": f"{row.wall:.2f}"} for row in commands.itertuples())
-    print("## Commands\n", table(lines), sep="\n")
+    workflow = results["setting"].str.partition("-")[0]
+    for kinds in (["study", *DESIGNS], ["trial", "binary", "arms"], ["commands"]):
+        if (chosen := workflow.isin(kinds)).any():
+            print(seconds_table(results[chosen]))
 
 
 if __name__ == "__main__":

@@ -19,15 +19,25 @@ type Result = tuple[Floats, float, float, float]  # slopes, intercept, primal, d
 
 
 def screened(
-    rows: Floats, columns: Floats, costs: Floats, tolerance: float, guess: Result | None
+    rows: Floats,
+    columns: Floats,
+    costs: Floats,
+    tolerance: float,
+    last: tuple[Floats, Result] | None,
 ) -> Result | None:
-    """Solve from a `guess`, such as a similar problem's solution. None if that is not certified."""
+    """Solve from a guess at the margin; None if that is not certified.
+
+    The `last` problem's solution is the guess if its costs have nearly all the same signs.
+    """
 
     def solve(some: Floats, their_costs: Floats, accuracy: float) -> Result:
         return newton_multipliers(some, np.ascontiguousarray(some.T), their_costs, accuracy)
 
     sign, cost = np.sign(costs), np.abs(costs)
-    guess = guess or solve(rows[::_STRIDE].copy(), costs[::_STRIDE] * _STRIDE, 1e-3)
+    if last and np.mean(last[0] * costs < 0) < _STRIDE**-2:
+        guess = last[1]
+    else:
+        guess = solve(rows[::_STRIDE].copy(), costs[::_STRIDE] * _STRIDE, 1e-3)
     slack = 1 - sign * (np.append(*guess[:2]) @ columns)
     apart = np.abs(slack) < np.quantile(np.abs(slack[::_STRIDE]), 1 / _STRIDE)
     apart[::50] = True  # a constant's margin holds a whole class, and needs patients all over

@@ -70,13 +70,13 @@ def solve_linear(
     np.subtract(given, centre[:, None], out=columns[:-1])
     rows = np.ascontiguousarray(columns.T)
 
-    last: Result | None = None
+    last: tuple[Floats, Result] | None = None
 
     def solve(costs: Floats) -> Result:
         nonlocal last
         found = len(rows) >= _MANY_PATIENTS and screened(rows, columns, costs, tolerance, last)
-        last = found or newton_multipliers(rows, columns, costs, tolerance)
-        return last
+        last = costs, found or newton_multipliers(rows, columns, costs, tolerance)
+        return last[1]
 
     slopes, intercepts, gaps = _solve_each(solve, given.T.shape, signed_weights, penalty)
     return Solution(slopes, intercepts - slopes @ centre, gaps)

@@ -61,7 +61,7 @@ def test_the_two_methods_agree_on_a_linear_kernel(seed, n, p, log_penalty, tied)
 def test_merging_distant_patients_loses_nothing(curve, monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(9000, 5))
-    # Each problem starts from the last one's solution: a like one, and then an unlike one.
+    # The second problem starts from the first one's solution; the third is too unlike them.
     weights = (x[:, [0, 0, 2]].T + curve * (x[:, 1] ** 2 - 0.5)) * rng.exponential(size=(3, 9000))
     merged = solve_linear(x, weights, 1e-3)
     monkeypatch.setattr("bayesseq.owl.solver._MANY_PATIENTS", 10**9)

@@ -44,3 +44,9 @@ def test_results_of_version_3_give_what_was_saved_with_them():
         stated = decided["effect" if folder == SAVED else "effect[new]"]
         effect = effect if folder == SAVED else effect.sel(arm="new")
         assert effect.to_numpy() == pytest.approx(stated.to_numpy(), abs=0.05)
+
+
+def test_a_clustered_fit_keeps_its_prior_sensitivity():
+    fit = bs.load(SAVED / "clustered" / "study-v3.nc")
+    found = fit.prior_sensitivity(fit.front(budget=[2000])[["fpr"]])
+    assert found["prior"].iloc[0] == pytest.approx(0.038, abs=0.002)

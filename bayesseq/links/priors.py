@@ -24,6 +24,7 @@ __all__ = [
     "add_prior",
     "check_priors",
     "describe_priors",
+    "top_level",
     "top_level_log_prior",
     "total_log_likelihood",
 ]
@@ -57,6 +58,11 @@ def add_prior(priors: Priors, name: str, dims: str | None = None) -> Any:
 def describe_priors(model: pm.Model) -> str:
     """The model's free variables and their priors, one to a line. A gamma shows shape and scale."""
     return "\n".join(_describe_prior(variable) for variable in model.free_RVs)
+
+
+def top_level(description: str) -> list[str]:
+    """The lines of the priors that a user can set. Others may be rewritten between releases."""
+    return [line for line in description.splitlines() if "(f(" not in line]
 
 
 def _describe_prior(variable: TensorVariable) -> str:

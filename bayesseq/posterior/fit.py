@@ -148,12 +148,12 @@ class BaseFit[C: Sample, R: Regression[Any]](ABC):
 
     def _model(self) -> "Model":
         """The model that was sampled; a loaded fit rebuilds it if its priors are the defaults."""
-        from bayesseq.links.priors import describe_priors
+        from bayesseq.links.priors import describe_priors, top_level
 
         model = self.model
         if model is None and self.origin == "built-in":
             model = self.regression.model(self.draws.values(0), None)
-        if model is None or describe_priors(model) != self.priors:
+        if model is None or top_level(describe_priors(model)) != top_level(self.priors):
             raise InputError(
                 "This fit does not hold its model: it came from outside draws, or was saved with "
                 "priors of your own. Use arviz.psense_summary with your model's log_prior group."

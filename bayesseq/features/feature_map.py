@@ -47,6 +47,10 @@ class FeatureMap(NamedTuple):
         matrix -= self.offset
         return self.curve.extend(matrix) if self.curve else matrix
 
+    def with_ones(self, values: Floats) -> Floats:
+        """The `matrix`, and last a column of ones for the intercept."""
+        return np.column_stack([self.matrix(values), np.ones(len(values))])
+
     def with_curve(self, curve: LinkCurve) -> "FeatureMap":
         """The map with a last block for the link's shape. Its predictor has no `on_terms`."""
         return self._replace(

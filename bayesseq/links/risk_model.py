@@ -56,7 +56,7 @@ def risk_features(basis: Basis, values: Floats, sample: Sample) -> FeatureMap:
         LARGE, 15 * len(plain.block)
     ):
         return plain
-    features = _with_ones(plain, values)
+    features = plain.with_ones(values)
     pilot, features = _approximate(plain, features, sample).mean, features[:, :-1]
     # Centring where the outcomes are informative frees the intercept from the coefficients.
     risk = expit(features @ pilot[:-1] + pilot[-1])
@@ -68,7 +68,7 @@ def risk_features(basis: Basis, values: Floats, sample: Sample) -> FeatureMap:
 
 def model_data(feature_map: FeatureMap, values: Floats, sample: Sample) -> dict[str, np.ndarray]:
     """The values of the model's data for one complete table."""
-    features = _with_ones(feature_map, values)
+    features = feature_map.with_ones(values)
     approximation = _approximate(feature_map, features, sample)
     risk = expit(features @ approximation.mean)
     approximation, of_clusters = with_intercepts(
@@ -135,10 +135,6 @@ def risk_model(
         observe(outcome, log_odds, data, priors)
         pm.Deterministic("risk", pm.math.sigmoid(log_odds), dims="patient")
     return model
-
-
-def _with_ones(feature_map: FeatureMap, values: Floats) -> Floats:
-    return np.column_stack([feature_map.matrix(values), np.ones(len(values))])
 
 
 def _amplitude(feature_map: FeatureMap) -> Floats:

@@ -48,7 +48,7 @@ class Projection:
     ) -> None:
         self.table, self.feature_map = table, feature_map
         base = table.cohort.weights
-        features = np.column_stack([feature_map.matrix(table.values), np.ones(len(base))])
+        features = feature_map.with_ones(table.values)
         self._anchor, penalty, hessian = _fit_mean(features, table, feature_map)
         self.log_odds = features @ self._anchor
         self._unwhiten = solve_triangular(

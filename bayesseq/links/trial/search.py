@@ -72,8 +72,9 @@ def search(
             pool += beam(problem, fit, multiplier)
             pool += pure_products(problem, fit, multiplier) if not number else []
         before, fit = fit.chosen, problem.select([*kept, *pool], fit.chosen)
-        for multiplier in range(1, len(multipliers)) if not number else ():
-            problem, fit = forked(problem, fit, multiplier)
+        if number == 0:
+            for multiplier in range(1, len(multipliers)):
+                problem, fit = forked(problem, fit, multiplier)
         kept += fit.chosen
         if set(fit.chosen) == set(before):
             break
